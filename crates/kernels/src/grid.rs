@@ -52,6 +52,12 @@ impl Grid {
         self.axes.last().map_or(1, |axis| axis.1)
     }
 
+    /// The count of the innermost loop.
+    #[inline]
+    pub(crate) fn run(&self) -> usize {
+        self.axes.last().map_or(1, |axis| axis.0)
+    }
+
     /// The lowest and highest offset of a grid that is not empty.
     pub(crate) fn extent(&self) -> (isize, isize) {
         let reaches = self.axes.iter().map(|&(count, stride)| (count as isize - 1) * stride);
@@ -60,7 +66,7 @@ impl Grid {
 
     /// Splits a range of positions into passes of the innermost loop: the first offset and the length of each.
     pub(crate) fn runs(&self, mut positions: std::ops::Range<usize>) -> impl Iterator<Item = (isize, usize)> {
-        let inner = self.axes.last().map_or(1, |axis| axis.0);
+        let inner = self.run();
         std::iter::from_fn(move || {
             let start = positions.start;
             (start < positions.end).then(|| {

@@ -127,6 +127,16 @@ pub(crate) fn load_padded<T: Real, S: Simd>(simd: S, data: &[T], at: usize) -> T
     }
 }
 
+/// [`load_padded`], which makes no test if the vector is known to be `WHOLE`.
+///
+/// # Safety
+/// If `WHOLE`, a vector must fit at `at`.
+#[inline(always)]
+pub(crate) unsafe fn load_within<T: Real, S: Simd, const WHOLE: bool>(simd: S, data: &[T], at: usize) -> T::Vector<S> {
+    // SAFETY: the caller's promise.
+    if WHOLE { unsafe { load(simd, data.as_ptr().add(at)) } } else { load_padded(simd, data, at) }
+}
+
 /// Stores as many lanes as fit at the start of `to`.
 #[inline(always)]
 pub(crate) fn store_clipped<T: Real, S: Simd>(value: T::Vector<S>, to: &mut [T]) {
@@ -157,4 +167,12 @@ pub fn prefetch<T>(address: *const T) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
+}
+
+/// [`prefetch`] for the `index`th `len` elements from `start`.
+#[inline(always)]
+pub(crate) fn prefetch_part<T>(start: *const T, len: usize, index: usize) {
+    for at in (0..len).step_by(64 / size_of::<T>()) {
+        prefetch(start.wrapping_add(index * len + at));
+    }
 }

@@ -11,6 +11,11 @@ fn values<T: Real>(rng: &mut Rng, len: usize) -> Vec<T> {
     (0..len).map(|_| num_traits::cast(rng.f64() * 2.0 - 1.0).unwrap()).collect()
 }
 
+/// Values of which a share are zero, as after ReLU.
+fn rectified<T: Real>(rng: &mut Rng, len: usize, zeros: f64) -> Vec<T> {
+    values(rng, len).into_iter().map(|value| if zeros > 0.0 && rng.f64() < zeros { T::zero() } else { value }).collect()
+}
+
 fn wide<T: Real>(value: T) -> f64 {
     value.to_f64().unwrap()
 }
@@ -56,8 +61,8 @@ impl<T: Real> Finish<T> {
     }
 }
 
-fn check_product<T: Real>(rng: &mut Rng, [m, k, n]: [usize; 3], flips: [bool; 2], finished: bool) {
-    let (a, b) = (values::<T>(rng, m * k), values::<T>(rng, k * n));
+fn check_product<T: Real>(rng: &mut Rng, [m, k, n]: [usize; 3], flips: [bool; 2], finished: bool, zeros: f64) {
+    let (a, b) = (rectified::<T>(rng, m * k, zeros), values::<T>(rng, k * n));
     let left = if flips[0] { Matrix::row_major(&a, k, m).transposed() } else { Matrix::row_major(&a, m, k) };
     let right = if flips[1] { Matrix::row_major(&b, n, k).transposed() } else { Matrix::row_major(&b, k, n) };
     let term = |i: usize, p: usize, j: usize| {
@@ -79,8 +84,8 @@ fn matrix_products() {
     for case in 0..150 {
         let limits = [[20, 20, 80], [300, 40, 150], [14, 2600, 70], [30, 300, 700], [40, 5000, 40]][case % 5];
         let (sizes, flips) = (limits.map(|limit| rng.usize(..limit)), [rng.bool(), rng.bool()]);
-        check_product::<f32>(rng, sizes, flips, case % 2 == 0);
-        check_product::<f64>(rng, sizes, flips, case % 2 == 0);
+        check_product::<f32>(rng, sizes, flips, case % 2 == 0, 0.0);
+        check_product::<f64>(rng, sizes, flips, case % 2 == 0, 0.0);
     }
 }
 
@@ -88,12 +93,57 @@ fn matrix_products() {
 fn products_of_tall_transposed_matrices() {
     let rng = &mut Rng::with_seed(8);
     for (case, sizes) in [[256, 7, 800], [1031, 5, 777], [512, 270, 200], [1025, 1, 800]].into_iter().enumerate() {
-        check_product::<f32>(rng, sizes, [true, case % 2 == 0], case < 2);
-        check_product::<f64>(rng, sizes, [true, case % 2 == 1], case >= 2);
+        check_product::<f32>(rng, sizes, [true, case % 2 == 0], case < 2, 0.0);
+        check_product::<f64>(rng, sizes, [true, case % 2 == 1], case >= 2, 0.0);
     }
     // The rows of a tile come from different taps.
     let windows = Windows { batch: 1, axes: [Axis::UNIT, axis(4, 2, 2, 1, 1), axis(6, 2, 2, 2, 0)] };
     check_convolution::<f32>(rng, Conv { windows, inputs: 128, outputs: 770, groups: 1 });
+}
+
+#[test]
+fn products_with_many_zeros() {
+    let rng = &mut Rng::with_seed(10);
+    for case in 0..24 {
+        let least = [[130, 40, 420], [16, 1300, 128], [60, 140, 256], [250, 70, 128]][case % 4];
+        let sizes = least.map(|len| if case < 8 { len } else { rng.usize(len..len + 50) });
+        check_product::<f32>(rng, sizes, [case / 4 % 2 == 0, case % 3 == 0], case % 5 > 0, [0.6, 0.9, 1.0][case / 8]);
+    }
+    for (size, stride, inputs, outputs, groups) in [(1, 2, 130, 140, 1), (3, 2, 33, 135, 1), (2, 1, 140, 270, 2)] {
+        let side = axis(13 * stride, size, stride, 1, size / 2);
+        let conv = Conv { windows: Windows { batch: 1, axes: [Axis::UNIT, side, side] }, inputs, outputs, groups };
+        check_rectified_convolution::<f32>(rng, conv, 0.7);
+    }
+}
+
+#[test]
+fn zero_times_infinity_is_nan_among_many_zeros() {
+    let (rng, [m, k, n]) = (&mut Rng::with_seed(11), [100, 128, 256]);
+    let (mut a, mut b) = (rectified::<f32>(rng, m * k, 0.8), values::<f32>(rng, k * n));
+    (a[5 * k + 70], b[3 * n + 200]) = (f32::NAN, f32::INFINITY);
+    let (left, right) = (Matrix::row_major(&a, m, k), Matrix::row_major(&b, k, n));
+    for right in [Right::Plain(&right), Right::Packed(&Packed::new(1, |_| right.clone()).unwrap(), 0)] {
+        let mut out = vec![0.0; m * n];
+        gemm::multiply(&left, right, Epilogue::default(), Output::row_major(&mut out, m, n)).unwrap();
+        for (row, column) in (0..m * n).map(|at| (at / n, at % n)) {
+            assert_eq!(out[row * n + column].is_nan(), row == 5 || (column == 200 && a[row * k + 3] == 0.0));
+        }
+    }
+}
+
+#[test]
+fn a_row_has_the_same_sums_whether_or_not_the_others_are_zero() {
+    let (rng, [m, k, n]) = (&mut Rng::with_seed(12), [100, 300, 256]);
+    let (dense, b) = (values::<f32>(rng, m * k), values::<f32>(rng, k * n));
+    let first_row = rectified::<f32>(rng, k, 0.5);
+    let [among_zeros, among_others] = [vec![0.0; m * k], dense].map(|mut a| {
+        let mut out = unwritten(m * n);
+        a[..k].copy_from_slice(&first_row);
+        let (left, right) = (Matrix::row_major(&a, m, k), Matrix::row_major(&b, k, n));
+        gemm::multiply(&left, Right::Plain(&right), Epilogue::default(), Output::row_major(&mut out, m, n)).unwrap();
+        out
+    });
+    assert_eq!(among_zeros[..n], among_others[..n]);
 }
 
 fn axis(input: usize, size: usize, stride: usize, dilation: usize, pad: usize) -> Axis {
@@ -128,10 +178,14 @@ fn visit_taps(windows: &Windows, mut visit: impl FnMut(usize, usize, usize)) {
 }
 
 fn check_convolution<T: Real>(rng: &mut Rng, conv: Conv) {
+    check_rectified_convolution::<T>(rng, conv, 0.0);
+}
+
+fn check_rectified_convolution<T: Real>(rng: &mut Rng, conv: Conv, zeros: f64) {
     let Conv { windows, inputs, outputs, groups } = conv;
     let (taps, seen) = (windows.taps(), inputs / groups);
-    let (x, dy) =
-        (values::<T>(rng, windows.input_pixels() * inputs), values::<T>(rng, windows.output_pixels() * outputs));
+    let [x, dy] =
+        [windows.input_pixels() * inputs, windows.output_pixels() * outputs].map(|len| rectified::<T>(rng, len, zeros));
     let weights = values::<T>(rng, outputs * seen * taps);
     let [output, input, tap] = if rng.bool() { [seen * taps, taps, 1] } else { [1, outputs, seen * outputs] };
     let [_, height, width] = windows.axes.map(|axis| axis.size);

@@ -4,12 +4,14 @@ use fearless_simd::prelude::*;
 
 use super::{Conv, Filter, sliding};
 use crate::gemm::{Epilogue, part};
-use crate::simd::{Real, dispatch, lanes, level, load_padded, splat, store_clipped};
-use crate::window::{self, Fold, LONG_RUN, Link, Links, SHORT_RUN};
-use crate::{Aligned, Result, copy, pool};
+use crate::simd::{MAX_LANES, Real, dispatch, lanes, level, load_within, prefetch};
+use crate::window::{self, Fold, Link, Links};
+use crate::{Aligned, Result, copy, pool, vectorized};
 
 /// The weight gradient is summed in at most this many parts, however many threads there are.
 const PARTS: usize = 32;
+/// The fewest elements of the output's gradient that are worth a part.
+const PART_LEN: usize = 1 << 16;
 
 struct Weighted;
 
@@ -46,61 +48,118 @@ pub fn input_gradient<T: Real>(conv: &Conv, dy: &[T], taps: &[T], epilogue: Epil
     window::fold::<T, Weighted>(&Links::backward(&conv.windows, conv.inputs), dy, taps, epilogue, dx);
 }
 
+/// Each part has sums of its own, in which every tap has room for whole vectors.
 pub fn weight_gradient<T: Real>(conv: &Conv, x: &[T], dy: &[T], dw: &mut [T]) -> Result {
-    let links = Links::forward(&conv.windows, conv.inputs);
-    let lines = conv.windows.batch * links.lines_per_image();
-    let parts = lines.min(PARTS);
-    let mut sums = Aligned::<T>::zeroed(parts * dw.len())?;
-    pool::for_each_chunk(&mut sums, dw.len(), |index, sums| {
-        let mut down = Vec::new();
+    let (links, channels) = (Links::forward(&conv.windows, conv.inputs), conv.inputs);
+    let (lines, line_len) = (conv.windows.batch * links.lines_per_image(), links.width() * channels);
+    assert!(x.len() == links.batch * links.image_len && dy.len() == lines * line_len);
+    let parts = lines.min(PARTS).min(dy.len().div_ceil(PART_LEN).next_power_of_two());
+    // A spare line keeps the taps off the same sets of the cache.
+    let pitch = channels.next_multiple_of(MAX_LANES) + MAX_LANES;
+    let (size, row_len) = (conv.windows.taps() * pitch, conv.windows.axes[2].input * channels);
+    let mut sums = Aligned::<T>::for_overwrite(parts * size)?;
+    pool::for_each_chunk(&mut sums, size, |index, sums| {
+        sums.fill(T::zero());
+        let (mut down, mut taps) = (Vec::new(), Vec::new());
         for line in part(lines, parts, index) {
             links.down(line, &mut down);
-            let dy = &dy[line * links.width() * links.channels..];
-            dispatch!(level(), simd => add_line(simd, &links, &down, x, dy, sums));
+            let next_rows = down.last().map_or(0, |link| link.0 + row_len);
+            for &(first, count) in &links.sweeps {
+                taps.clear();
+                for down in &down {
+                    let tap = |across: &Link| (down.0 + across.0, (down.1 + across.1) / channels * pitch);
+                    taps.extend(links.across(first).iter().map(tap));
+                }
+                let dy = &dy[line * line_len + first * channels..];
+                let next_rows = next_rows + first * links.step * conv.windows.axes[1].stride;
+                let sweep = Sweep { x, dy, count, channels, step: links.step, next_rows, line_len };
+                dispatch!(level(), simd => sweep.add(simd, &taps, sums));
+            }
         }
     });
     dw.fill(T::zero());
-    for sums in sums.chunks(dw.len().max(1)) {
-        dw.iter_mut().zip(sums).for_each(|(total, &sum)| *total += sum);
-    }
+    vectorized!(for sums in sums.chunks(size.max(1)) {
+        for (totals, sums) in dw.chunks_mut(channels.max(1)).zip(sums.chunks(pitch)) {
+            totals.iter_mut().zip(sums).for_each(|(total, &sum)| *total += sum);
+        }
+    });
     Ok(())
 }
 
-#[inline(always)]
-fn add_line<T: Real, S: Simd>(simd: S, links: &Links, down: &[Link], x: &[T], dy: &[T], sums: &mut [T]) {
-    for &(first, count) in &links.runs {
-        match count {
-            LONG_RUN => add_run::<T, S, LONG_RUN>(simd, links, down, first, [x, dy], sums),
-            SHORT_RUN => add_run::<T, S, SHORT_RUN>(simd, links, down, first, [x, dy], sums),
-            _ => add_run::<T, S, 1>(simd, links, down, first, [x, dy], sums),
-        }
-    }
+/// Adjacent pixels of the output's gradient, with which `dy` starts, that use the same taps.
+#[derive(Clone, Copy)]
+struct Sweep<'a, T> {
+    x: &'a [T],
+    dy: &'a [T],
+    count: usize,
+    channels: usize,
+    /// The distance in `x` between the windows.
+    step: usize,
+    /// Where this sweep's share of what the next line reads starts, in `x` and in `dy`.
+    next_rows: usize,
+    line_len: usize,
 }
 
-#[inline(always)]
-fn add_run<T: Real, S: Simd, const P: usize>(
-    simd: S,
-    links: &Links,
-    down: &[Link],
-    first: usize,
-    [x, dy]: [&[T]; 2],
-    sums: &mut [T],
-) {
-    let (channels, across) = (links.channels, links.across(first));
-    for channel in (0..channels).step_by(lanes::<T, S>(simd)) {
-        let mut grads = [splat(simd, T::zero()); P];
-        for (p, grad) in grads.iter_mut().enumerate() {
-            *grad = load_padded(simd, dy, (first + p) * channels + channel);
+impl<T: Real> Sweep<'_, T> {
+    /// Takes each tap as its offsets in `x` and in the sums.
+    #[inline(always)]
+    fn add<S: Simd>(&self, simd: S, mut taps: &[Link], sums: &mut [T]) {
+        macro_rules! in_groups {
+            ($($count:literal)*) => {$(
+                let groups;
+                (groups, taps) = taps.as_chunks::<$count>();
+                groups.iter().for_each(|group| self.compile(simd, group, sums));
+            )*};
         }
-        for down in down {
-            for across in across {
-                let (at, tap) = (down.0 + across.0 + channel, down.1 + across.1);
-                let mut sum = load_padded(simd, sums, tap + channel);
-                for (p, &grad) in grads.iter().enumerate() {
-                    sum = load_padded(simd, x, at + p * links.step).mul_add(grad, sum);
+        in_groups!(9 6 4 1);
+        debug_assert!(taps.is_empty());
+    }
+
+    /// Gives each number of taps a function of its own, in which their sums have the registers to themselves.
+    #[inline(never)]
+    fn compile<S: Simd, const TAPS: usize>(&self, simd: S, taps: &[Link; TAPS], sums: &mut [T]) {
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                let (sweep, lanes) = (*self, lanes::<T, S>(simd));
+                for vector in 0..self.channels / lanes {
+                    sweep.add_vector::<S, TAPS, true>(simd, taps, vector * lanes, sums);
                 }
-                store_clipped::<T, S>(sum, &mut sums[tap + channel..tap + channels]);
+                if !self.channels.is_multiple_of(lanes) {
+                    sweep.add_vector::<S, TAPS, false>(simd, taps, self.channels / lanes * lanes, sums);
+                }
+            },
+        );
+    }
+
+    /// Unless the vector is `WHOLE`, its last lanes belong to the next pixel, and their sums are never used.
+    #[inline(always)]
+    fn add_vector<S: Simd, const TAPS: usize, const WHOLE: bool>(
+        &self,
+        simd: S,
+        taps: &[Link; TAPS],
+        channel: usize,
+        sums: &mut [T],
+    ) {
+        let (lanes, spread) = (lanes::<T, S>(simd), if self.step > self.channels { 4 } else { 1 });
+        let mut totals = taps.map(|tap| T::Vector::<S>::from_slice(simd, &sums[tap.1 + channel..][..lanes]));
+        for pixel in 0..self.count {
+            // The CPU cannot foresee these strides, so the next line is fetched, in the order of memory.
+            let fetched = channel * self.count + pixel * lanes;
+            prefetch(self.dy.as_ptr().wrapping_add(self.line_len + fetched));
+            prefetch(self.x.as_ptr().wrapping_add(self.next_rows + spread * fetched));
+            prefetch(self.x.as_ptr().wrapping_add(self.next_rows + spread * (fetched + lanes / 2)));
+            // SAFETY: links lead to pixels of slices whose lengths `weight_gradient` checked.
+            unsafe {
+                let grad = load_within::<T, S, WHOLE>(simd, self.dy, pixel * self.channels + channel);
+                for (total, tap) in totals.iter_mut().zip(taps) {
+                    let value = load_within::<T, S, WHOLE>(simd, self.x, tap.0 + pixel * self.step + channel);
+                    *total = value.mul_add(grad, *total);
+                }
             }
+        }
+        for (total, tap) in totals.iter().zip(taps) {
+            total.store_slice(&mut sums[tap.1 + channel..][..lanes]);
         }
     }
 }

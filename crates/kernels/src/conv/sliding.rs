@@ -2,13 +2,14 @@
 //!
 //! A block of adjacent pixels keeps one vector of channels of its sums in registers. Each pixel under the block is then
 //! loaded once for all the windows that cover it, and the block goes through its channels in the order of memory.
+//! The CPU cannot foresee those strides, so each block fetches its share of the next line's pixels.
 
 use fearless_simd::prelude::*;
 
 use super::Conv;
 use crate::gemm::Epilogue;
 use crate::pool::{self, GRAIN};
-use crate::simd::{MAX_LANES, Real, clamp, dispatch, lanes, level, load, splat, store};
+use crate::simd::{MAX_LANES, Real, clamp, dispatch, lanes, level, load, prefetch_part, splat, store};
 use crate::window::Axis;
 
 /// The lengths of block that have loops of their own.
@@ -116,6 +117,10 @@ impl<T: Real> Line<'_, T> {
         for vector in 0..channels.div_ceil(lanes) {
             let channel = (vector * lanes).min(channels - lanes);
             let mut sums = [zero; PIXELS];
+            for row in 1..=STRIDE {
+                prefetch_part(x.wrapping_add((self.rows + row - 1) * self.row_step), PIXELS * STRIDE * lanes, vector);
+            }
+            prefetch_part(y.wrapping_add(self.across.output * channels), PIXELS * lanes, vector);
             // SAFETY: `forward` checked the lengths. Only columns within half a window of a block's ends can be
             // outside the image, and those are tested.
             unsafe {

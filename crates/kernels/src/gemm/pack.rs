@@ -1,14 +1,19 @@
 //! Packing of the right matrix into panels: for each step of depth, a few whole vectors of adjacent columns.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use fearless_simd::prelude::*;
 
-use super::Matrix;
 use super::tile::has_32_registers;
+use super::{Matrix, zeros};
 use crate::pool::Disjoint;
 use crate::simd::{MAX_LANES, Real, dispatch, lanes, level, load, prefetch, store};
 use crate::{Aligned, Result, pool, transpose};
+
+/// How many elements ahead of its packing a matrix is fetched.
+const LEAD: usize = 1024;
 
 /// How a matrix divides into panels.
 #[derive(Clone, Copy)]
@@ -17,7 +22,7 @@ pub(super) struct Panels {
     pub columns: usize,
     /// The width of every panel but the last, which is only as many vectors wide as it has to be.
     pub width: usize,
-    lanes: usize,
+    pub lanes: usize,
 }
 
 impl Panels {
@@ -59,13 +64,55 @@ impl Panels {
 
     /// Packs some panels over some depth, one after another.
     pub fn pack<T: Real>(self, matrix: &Matrix<T>, panels: Range<usize>, depth: Range<usize>, to: &mut [T]) {
-        for (panel, to) in panels.zip(to.chunks_mut((depth.len() * self.width).max(1))) {
+        let is_plain = matrix.columns.step() == 1 && matrix.columns.run() == self.columns;
+        let whole = if is_plain { panels.end.min(self.columns / self.width).saturating_sub(panels.start) } else { 0 };
+        let (plain, to) = to.split_at_mut(whole * depth.len() * self.width);
+        if !plain.is_empty() {
+            let columns = panels.start * self.width..(panels.start + whole) * self.width;
+            dispatch!(level(), simd => pack_by_rows(simd, matrix, depth.clone(), columns, self.width, plain));
+        }
+        for (panel, to) in panels.skip(whole).zip(to.chunks_mut((depth.len() * self.width).max(1))) {
             let (columns, width) = (self.columns_of(panel), self.width_of(panel));
             let to = &mut to[..depth.len() * width];
             if columns.len() < width {
                 to.fill(T::zero());
             }
-            dispatch!(level(), simd => pack_panel(simd, matrix, depth.clone(), columns, to));
+            copy(matrix, depth.clone(), columns, to);
+        }
+    }
+}
+
+/// Copies part of a matrix, row after row. Each row of the copy has room for whole vectors.
+pub(super) fn copy<T: Real>(matrix: &Matrix<T>, rows: Range<usize>, columns: Range<usize>, to: &mut [T]) {
+    dispatch!(level(), simd => pack_panel(simd, matrix, rows, columns, to));
+}
+
+/// Packs whole panels of adjacent columns in the order of the matrix's memory, which can then deliver at its full rate.
+#[inline(always)]
+fn pack_by_rows<T: Real, S: Simd>(
+    simd: S,
+    matrix: &Matrix<T>,
+    depth: Range<usize>,
+    columns: Range<usize>,
+    width: usize,
+    to: &mut [T],
+) {
+    assert!(to.len() == depth.len() * columns.len() && depth.end <= matrix.rows.count());
+    let (lanes, down, pitch) = (lanes::<T, S>(simd), matrix.rows.step(), depth.len() * width);
+    let ahead = down * LEAD.div_ceil(columns.len().min(LEAD / 4)) as isize;
+    let mut to = to.as_mut_ptr();
+    for (first, rows) in matrix.rows.runs(depth) {
+        for row in 0..rows as isize {
+            let from = matrix.origin().wrapping_offset(first + row * down).wrapping_add(columns.start);
+            for panel in 0..columns.len() / width {
+                let (from, to) = (from.wrapping_add(panel * width), to.wrapping_add(panel * pitch));
+                for vector in 0..(width / lanes).min(4) {
+                    prefetch(from.wrapping_offset(ahead).wrapping_add(vector * lanes));
+                    // SAFETY: a `Matrix` is inside its slice, and `to` holds all these panels.
+                    unsafe { store::<T, S>(load(simd, from.add(vector * lanes)), to.add(vector * lanes)) };
+                }
+            }
+            to = to.wrapping_add(width);
         }
     }
 }
@@ -99,6 +146,10 @@ fn pack_panel<T: Real, S: Simd>(simd: S, matrix: &Matrix<T>, depth: Range<usize>
                     for at in starts(count) {
                         for row in starts(rows) {
                             let from = from.offset(at as isize * across).add(row);
+                            // Each square fetches one further on. Those with the same lines take turns.
+                            for line in (row / lanes % (16 / lanes).max(1)..lanes).step_by((16 / lanes).max(1)) {
+                                prefetch(from.wrapping_offset((line + 16) as isize * across));
+                            }
                             transpose::square(simd, from, across, corner.add(row * width + at), width as isize);
                         }
                     }
@@ -120,6 +171,8 @@ fn pack_panel<T: Real, S: Simd>(simd: S, matrix: &Matrix<T>, depth: Range<usize>
 pub struct Packed<T: Real> {
     pub(super) panels: Panels,
     data: Aligned<T>,
+    /// Whether it is known to hold no infinity and no NaN.
+    pub(super) is_finite: bool,
 }
 
 impl<T: Real> Packed<T> {
@@ -127,20 +180,21 @@ impl<T: Real> Packed<T> {
     pub fn new<'a>(count: usize, matrix: impl Fn(usize) -> Matrix<'a, T> + Sync) -> Result<Self> {
         let first = matrix(0);
         let mut packed = Self::for_overwrite(count, first.rows.count(), first.columns.count())?;
-        let panels = packed.panels;
+        let (panels, is_finite) = (packed.panels, AtomicBool::new(true));
         pool::for_each_chunk(&mut packed.data, panels.matrix_len(), |index, to| {
             let (matrix, to) = (matrix(index), &mut to[..panels.matrix_len() - MAX_LANES]);
             pool::for_each_chunk(to, panels.depth * panels.width, |panel, to| {
                 panels.pack(&matrix, panel..panel + 1, 0..panels.depth, to);
+                is_finite.fetch_and(zeros::are_finite(to), Relaxed);
             });
         });
-        Ok(packed)
+        Ok(Self { is_finite: is_finite.into_inner(), ..packed })
     }
 
     /// Room for `count` matrices, to be filled through [`Self::writer`].
     pub(crate) fn for_overwrite(count: usize, depth: usize, columns: usize) -> Result<Self> {
         let panels = Panels::new::<T>(depth, columns);
-        Ok(Self { panels, data: Aligned::for_overwrite(count * panels.matrix_len())? })
+        Ok(Self { panels, data: Aligned::for_overwrite(count * panels.matrix_len())?, is_finite: false })
     }
 
     pub(crate) fn writer(&mut self) -> Writer<'_, T> {

@@ -9,8 +9,6 @@ use crate::simd::{MAX_LANES, Real, clamp, lanes, load, prefetch, splat, store};
 
 pub(super) const MAX_ROWS: usize = 6;
 pub(super) const MAX_WIDTH: usize = 4 * MAX_LANES;
-/// The stride of a left matrix that was gathered.
-pub(super) const GATHERED: isize = MAX_ROWS as isize;
 /// The steps of depth that share one round of counting. A core that has all its issue slots hides that counting anyway,
 /// but one that shares them with another hardware thread does not.
 const UNROLL: usize = 4;
@@ -126,25 +124,22 @@ impl<T: Real> Tile<'_, T> {
     unsafe fn by_step<S: Simd, const ROWS: usize, const VECTORS: usize>(&self, simd: S, left: &[isize], out: &[isize]) {
         // SAFETY: the caller's promise.
         unsafe {
-            match self.step {
-                // An unrolled loop fetches one line in a round, and needs a spare register.
-                _ if const { VECTORS > 2 } || self.pace * UNROLL > 64 => {
-                    self.compile::<S, ROWS, VECTORS, 0>(simd, left, out)
-                }
-                1 => self.compile::<S, ROWS, VECTORS, 1>(simd, left, out),
-                GATHERED if const { ROWS == MAX_ROWS } => self.compile::<S, ROWS, VECTORS, MAX_ROWS>(simd, left, out),
-                _ => self.compile::<S, ROWS, VECTORS, 0>(simd, left, out),
+            // An unrolled loop fetches one line in a round, and needs a spare register.
+            if const { VECTORS <= 2 } && self.step == 1 && self.pace * UNROLL <= 64 {
+                self.compile::<S, ROWS, VECTORS, true>(simd, left, out)
+            } else {
+                self.compile::<S, ROWS, VECTORS, false>(simd, left, out)
             }
         }
     }
 
-    /// Gives each shape of tile a function of its own, in which the sums have the registers to themselves. `STEP` is
-    /// the left matrix's stride, or zero for a loop that is not unrolled.
+    /// Gives each shape of tile a function of its own, in which the sums have the registers to themselves. Only a
+    /// left matrix with a stride of one is `UNROLLED`.
     ///
     /// # Safety
     /// As for [`Self::run_whole`].
     #[inline(never)]
-    unsafe fn compile<S: Simd, const ROWS: usize, const VECTORS: usize, const STEP: usize>(
+    unsafe fn compile<S: Simd, const ROWS: usize, const VECTORS: usize, const UNROLLED: bool>(
         &self,
         simd: S,
         left: &[isize],
@@ -156,7 +151,7 @@ impl<T: Real> Tile<'_, T> {
                 let mut tile = *self;
                 for (left, out) in left.as_chunks::<ROWS>().0.iter().zip(out.as_chunks::<ROWS>().0) {
                     // SAFETY: the caller's promise.
-                    unsafe { tile.finish(simd, tile.sum::<S, ROWS, VECTORS, STEP>(simd, left), out) };
+                    unsafe { tile.finish(simd, tile.sum::<S, ROWS, VECTORS, UNROLLED>(simd, left), out) };
                     tile.ahead = tile.ahead.wrapping_byte_add(tile.depth * tile.pace);
                 }
             },
@@ -164,7 +159,7 @@ impl<T: Real> Tile<'_, T> {
     }
 
     #[inline(always)]
-    unsafe fn sum<S: Simd, const ROWS: usize, const VECTORS: usize, const STEP: usize>(
+    unsafe fn sum<S: Simd, const ROWS: usize, const VECTORS: usize, const UNROLLED: bool>(
         &self,
         simd: S,
         left_rows: &[isize],
@@ -191,16 +186,16 @@ impl<T: Real> Tile<'_, T> {
             };
         }
         for &(mut column, len) in self.runs {
-            let unrolled = if STEP == 0 { 0 } else { len / UNROLL };
+            let unrolled = if UNROLLED { len / UNROLL } else { 0 };
             for _ in 0..unrolled {
                 prefetch(ahead);
                 for at in 0..UNROLL {
-                    add_step!(column + (at * STEP) as isize, at);
+                    add_step!(column + at as isize, at);
                     // Keeps the next step's loads behind this one's: there are no registers to spare for them.
                     compiler_fence(SeqCst);
                 }
                 ahead = ahead.wrapping_byte_add(UNROLL * self.pace);
-                (right, column) = (right.wrapping_add(UNROLL * VECTORS * lanes), column + (UNROLL * STEP) as isize);
+                (right, column) = (right.wrapping_add(UNROLL * VECTORS * lanes), column + UNROLL as isize);
             }
             for _ in unrolled * UNROLL..len {
                 add_step!(column, 0);
@@ -212,8 +207,12 @@ impl<T: Real> Tile<'_, T> {
         sums
     }
 
+    /// Applies the epilogue to some sums, and stores them.
+    ///
+    /// # Safety
+    /// As for [`Self::run_whole`].
     #[inline(always)]
-    unsafe fn finish<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    pub unsafe fn finish<S: Simd, const ROWS: usize, const VECTORS: usize>(
         &self,
         simd: S,
         mut sums: [[T::Vector<S>; VECTORS]; ROWS],

@@ -8,7 +8,9 @@ use fearless_simd::prelude::*;
 use super::links::{LONG_RUN, Link, Links, SHORT_RUN};
 use crate::gemm::Epilogue;
 use crate::pool::{self, GRAIN};
-use crate::simd::{Real, clamp, dispatch, lanes, level, load, load_padded, splat, store, store_clipped};
+use crate::simd::{
+    Real, clamp, dispatch, lanes, level, load, load_padded, load_within, prefetch, splat, store, store_clipped,
+};
 
 /// The most taps of a window that is swept.
 const SMALL: usize = 9;
@@ -126,6 +128,8 @@ impl<T: Real> Line<'_, T> {
                     if let Some(residual) = residual {
                         total += load(simd, residual.as_ptr().add(at));
                     }
+                    // The next line's pixels, which the CPU cannot foresee.
+                    prefetch(out.as_ptr().wrapping_add(at + out.len()));
                     store::<T, S>(clamp::<T, S>(total, low, high), out.as_mut_ptr().add(at));
                     (x, at) = (x.wrapping_add(step), at + pitch);
                 }
@@ -176,10 +180,13 @@ impl<T: Real> Line<'_, T> {
                     // SAFETY: links lead to pixels and taps of slices whose lengths `fold` checked.
                     unsafe {
                         let weight =
-                            if F::WEIGHTED { read::<T, S, WHOLE>(simd, self.filter, tap) } else { totals[v][0] };
+                            if F::WEIGHTED { load_within::<T, S, WHOLE>(simd, self.filter, tap) } else { totals[v][0] };
                         for p in 0..P {
-                            totals[v][p] =
-                                F::step::<S>(totals[v][p], read::<T, S, WHOLE>(simd, self.x, at + p * step), weight);
+                            totals[v][p] = F::step::<S>(
+                                totals[v][p],
+                                load_within::<T, S, WHOLE>(simd, self.x, at + p * step),
+                                weight,
+                            );
                         }
                     }
                 }
@@ -198,14 +205,6 @@ impl<T: Real> Line<'_, T> {
         }
         N * lanes
     }
-}
-
-/// # Safety
-/// If `WHOLE`, a vector must fit at `at`.
-#[inline(always)]
-unsafe fn read<T: Real, S: Simd, const WHOLE: bool>(simd: S, data: &[T], at: usize) -> T::Vector<S> {
-    // SAFETY: the caller's promise.
-    if WHOLE { unsafe { load(simd, data.as_ptr().add(at)) } } else { load_padded(simd, data, at) }
 }
 
 impl<T: Real> Epilogue<'_, T> {

@@ -4,7 +4,7 @@ mod fold;
 mod links;
 
 pub(crate) use fold::{Fold, fold};
-pub(crate) use links::{LONG_RUN, Link, Links, SHORT_RUN};
+pub(crate) use links::{Link, Links};
 
 /// A window along one axis. Output `o` reads input `o · stride + tap · dilation - pad`, where that exists.
 #[derive(Clone, Copy, Debug, PartialEq)]
