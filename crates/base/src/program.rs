@@ -145,6 +145,14 @@ impl Program {
         Self { instructions: smallvec![Instruction::Input(0)], outputs: smallvec![0] }
     }
 
+    /// The position from which on an input is no longer needed. That is never, if the input is an output.
+    pub fn done_with(&self, input: usize) -> usize {
+        let is_input =
+            |&register: &Register| self.instructions[usize::from(register)] == Instruction::Input(input as u16);
+        let last = self.instructions.iter().rposition(|instruction| instruction.operands().iter().any(is_input));
+        if self.outputs.iter().any(is_input) { usize::MAX } else { last.map_or(0, |last| last + 1) }
+    }
+
     /// Drops what the outputs do not need. Inputs are numbered anew, and the old number of each is returned.
     pub fn pruned(&self) -> (Self, SmallVec<[usize; 4]>) {
         let mut live: SmallVec<[bool; 32]> = smallvec![false; self.instructions.len()];

@@ -7,7 +7,7 @@ use remx_base::Program;
 use remx_kernels::simd::prefetch;
 use smallvec::SmallVec;
 
-use crate::space::Block;
+use crate::space::{Block, Space};
 
 /// An operand with fewer bytes than this is likely to be in a core's own cache.
 const LEAST_BYTES: usize = 1 << 20;
@@ -27,17 +27,17 @@ struct Stream<T> {
 #[derive(Default)]
 pub struct Lookahead<T> {
     streams: SmallVec<[Stream<T>; 4]>,
-    /// The instructions that compute, and the cache lines that each of them asks for.
-    shares: usize,
+    /// The cache lines that each instruction which computes asks for.
     lines: usize,
 }
 
 impl<T> Lookahead<T> {
     /// Follows an operand of `len` elements, if it is large.
     #[inline]
-    pub fn follow(&mut self, program: &Program, operand: usize, origin: *const T, len: usize) {
+    pub fn follow(&mut self, program: &Program, space: &Space, operand: usize, origin: *const T, len: usize) {
         if len * size_of::<T>() >= LEAST_BYTES {
-            self.shares = program.instructions.iter().filter(|instruction| !instruction.operands().is_empty()).count();
+            let shares = program.instructions.iter().filter(|instruction| !instruction.operands().is_empty()).count();
+            self.lines = (space.origin().len() * size_of::<T>()).div_ceil(LINE * shares.max(1));
             self.streams.push(Stream { operand, origin, offset: 0, next: origin });
         }
     }
@@ -48,7 +48,6 @@ impl<T> Lookahead<T> {
             let offset = block.offsets[stream.operand];
             let stride = offset - std::mem::replace(&mut stream.offset, offset);
             stream.next = stream.origin.wrapping_offset(offset + LEAD * stride);
-            self.lines = (block.len() * size_of::<T>()).div_ceil(LINE * self.shares.max(1));
         }
     }
 

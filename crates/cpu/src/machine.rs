@@ -29,11 +29,19 @@ struct Cell<T> {
     supplied: bool,
 }
 
+/// The instruction of an input that lies where an output goes.
+struct Supply {
+    output: usize,
+    at: usize,
+    copies: bool,
+}
+
 pub struct Machine<'a, T: Lane> {
     program: &'a Program,
     inputs: &'a [Operand<'a>],
     space: &'a Space,
     cells: SmallVec<[Cell<T>; 8]>,
+    supplies: SmallVec<[Supply; 2]>,
     pub lookahead: Lookahead<T>,
     _scratch: Aligned<T>,
 }
@@ -60,31 +68,41 @@ impl<'a, T: Lane> Machine<'a, T> {
                 let data = input.buffer.as_slice::<T>();
                 lookahead.follow(
                     program,
+                    space,
                     index,
                     data.as_ptr().wrapping_add(input.start),
                     input.layout.size().min(data.len()),
                 );
             }
         }
-        Ok(Self { program, inputs, space, cells, lookahead, _scratch: scratch })
+        Ok(Self { program, inputs, space, cells, supplies: SmallVec::new(), lookahead, _scratch: scratch })
     }
 
-    /// Copies the next block of an input, so that an output can be written where it was.
-    pub fn supply(&mut self, input: usize, values: &[T]) {
+    /// Takes an input from the block that an output is about to be written over. It is copied only if it is still needed
+    /// by then.
+    pub fn supply(&mut self, input: usize, output: usize) {
         let is_input = |instruction: &Instruction| *instruction == Instruction::Input(input as u16);
         if let Some(at) = self.program.instructions.iter().position(is_input) {
-            // SAFETY: a home holds a whole block.
-            unsafe { self.cells[at].home.copy_from_nonoverlapping(values.as_ptr(), values.len()) };
+            let copies = self.program.done_with(input) > usize::from(self.program.outputs[output]);
             self.cells[at].supplied = true;
+            self.supplies.push(Supply { output, at, copies });
         }
     }
 
     /// Has an output computed straight into `to`, if an instruction computes it.
     ///
     /// # Safety
-    /// `to` must be exclusive, and valid for the next block until its outputs have been read.
+    /// `to` must be exclusive, and valid for the `len` elements of the next block until its outputs have been read.
     #[inline]
-    pub unsafe fn direct(&mut self, output: usize, to: *mut T) {
+    pub unsafe fn direct(&mut self, output: usize, to: *mut T, len: usize) {
+        for supply in self.supplies.iter().filter(|supply| supply.output == output) {
+            let cell = &mut self.cells[supply.at];
+            match supply.copies {
+                // SAFETY: the caller's promise, and a home holds a whole block.
+                true => unsafe { cell.home.copy_from_nonoverlapping(to, len) },
+                false => cell.value = to,
+            }
+        }
         let at = usize::from(self.program.outputs[output]);
         if !self.program.instructions[at].operands().is_empty() {
             (self.cells[at].home, self.cells[at].value) = (to, to);

@@ -73,8 +73,9 @@ fn run_blocks<T: Lane>(program: &Program, inputs: &[Operand], outputs: &mut [Out
     let per_task = count.div_ceil(if tasks > pool::threads() { tasks - tasks % pool::threads() } else { tasks });
     pool::try_for_each(count.div_ceil(per_task), |task| {
         let mut machine = Machine::<T>::new(program, inputs, &space)?;
-        for (_, _, bytes) in outputs.iter().filter(|output| output.0 == T::DTYPE) {
-            machine.lookahead.follow(program, inputs.len(), bytes.as_ptr().cast(), layout.size());
+        for (index, (_, holds, bytes)) in outputs.iter().enumerate().filter(|(_, output)| output.0 == T::DTYPE) {
+            holds.inspect(|&input| machine.supply(input, index));
+            machine.lookahead.follow(program, &space, inputs.len(), bytes.as_ptr().cast(), layout.size());
         }
         let own = task * per_task..count.min((task + 1) * per_task);
         space.visit(
@@ -86,14 +87,9 @@ fn run_blocks<T: Lane>(program: &Program, inputs: &[Operand], outputs: &mut [Out
                 // SAFETY: the outputs have no gaps, so that a block is a range of them, which no other task has.
                 let part =
                     |bytes: &Disjoint<u8>, size| unsafe { std::ptr::from_mut(bytes.slice(offset * size, len * size)) };
-                for (index, (_, holds, bytes)) in outputs.iter().enumerate().filter(|(_, output)| output.0 == T::DTYPE)
-                {
-                    let to = part(bytes, size_of::<T>()).cast::<T>();
+                for (index, (_, _, bytes)) in outputs.iter().enumerate().filter(|(_, output)| output.0 == T::DTYPE) {
                     // SAFETY: as above.
-                    unsafe {
-                        holds.inspect(|&input| machine.supply(input, std::slice::from_raw_parts(to, len)));
-                        machine.direct(index, to);
-                    }
+                    unsafe { machine.direct(index, part(bytes, size_of::<T>()).cast(), len) };
                 }
                 machine.run(block);
                 for (index, (dtype, _, bytes)) in outputs.iter().enumerate() {

@@ -149,8 +149,12 @@ impl Slots {
     fn reuse(&mut self, step: &Step, made: &View, frees: &[usize]) -> Option<Reused> {
         let bytes = Some(made.layout.size().checked_mul(made.dtype.size())?).filter(|&bytes| bytes >= LEAST_REUSED)?;
         let place = step.inputs.iter().find_map(|view| self.locate(view).0.place());
+        let Primitive::Map(program, _) = &step.primitive else { return None };
         let dying = step.inputs.iter().enumerate().filter(|(_, view)| frees.contains(&view.slot));
-        dying.filter(|(_, view)| step.may_overwrite(view, made)).find_map(|(input, view)| {
+        let mut fitting: SmallVec<[_; 4]> = dying.filter(|(_, view)| step.may_overwrite(view, made)).collect();
+        // An input that is read to the end has to be copied out of the output's way.
+        fitting.sort_by_key(|&(input, _)| program.done_with(input));
+        fitting.into_iter().find_map(|(input, view)| {
             let (buffer, _) = self.0[view.slot].as_mut()?;
             Arc::get_mut(buffer)
                 .filter(|buffer| buffer.bytes() == bytes && !buffer.is_pinned() && buffer.place() == place)?;
