@@ -154,6 +154,8 @@ pub struct Epilogue {
     pub shift: bool,
     /// A term for each element, laid out as the output is.
     pub residual: bool,
+    /// Whether the residual is not added, but zeroes each sum where it is not positive, as in the gradient of ReLU.
+    pub gates: bool,
     /// The lowest and the highest result.
     pub clamp: Option<(f64, f64)>,
 }

@@ -11,7 +11,13 @@ pub fn epilogue<'a, T: Real + Element>(form: &primitive::Epilogue, inputs: &[Ope
     let mut rest = inputs[2..].iter();
     let mut next = |present: bool| if present { rest.next().map(Operand::values) } else { None };
     let clamp = form.clamp.map(|(low, high)| (T::from_f64(low), T::from_f64(high)));
-    Epilogue { scale: next(form.scale), shift: next(form.shift), residual: next(form.residual), clamp }
+    Epilogue {
+        scale: next(form.scale),
+        shift: next(form.shift),
+        residual: next(form.residual),
+        gates: form.gates,
+        clamp,
+    }
 }
 
 /// The matrices of an operand.

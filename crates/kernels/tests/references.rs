@@ -36,6 +36,7 @@ fn assert_close<T: Real>(found: &[T], wanted: &[f64], case: impl std::fmt::Debug
 /// An epilogue with a random choice of parts.
 struct Finish<T> {
     parts: [Option<Vec<T>>; 3],
+    gates: bool,
     clamp: Option<(T, T)>,
     columns: usize,
 }
@@ -43,18 +44,26 @@ struct Finish<T> {
 impl<T: Real> Finish<T> {
     fn new(rng: &mut Rng, rows: usize, columns: usize) -> Self {
         let parts = [columns, columns, rows * columns].map(|len| rng.bool().then(|| values(rng, len)));
-        Self { parts, clamp: (rng.u8(..4) == 0).then(|| (T::zero(), T::one() + T::one())), columns }
+        let gates = parts[2].as_ref().is_some_and(|residual| residual.first() > Some(&T::zero()));
+        Self { parts, gates, clamp: (rng.u8(..4) == 0).then(|| (T::zero(), T::one() + T::one())), columns }
     }
 
     fn fast(&self) -> Epilogue<'_, T> {
         let [scale, shift, residual] = self.parts.each_ref().map(Option::as_deref);
-        Epilogue { scale, shift, residual, clamp: self.clamp }
+        Epilogue { scale, shift, residual, gates: self.gates, clamp: self.clamp }
     }
 
     fn plain(&self, sums: &[f64]) -> Vec<f64> {
         let part = |index: usize, at: usize, absent| self.parts[index].as_ref().map_or(absent, |part| wide(part[at]));
         let finish = |(at, sum): (usize, &f64)| {
-            let value = sum * part(0, at % self.columns, 1.0) + part(1, at % self.columns, 0.0) + part(2, at, 0.0);
+            let value = sum * part(0, at % self.columns, 1.0) + part(1, at % self.columns, 0.0);
+            let value = if self.gates && part(2, at, 1.0) <= 0.0 {
+                0.0
+            } else if self.gates {
+                value
+            } else {
+                value + part(2, at, 0.0)
+            };
             self.clamp.map_or(value, |(low, high)| value.clamp(wide(low), wide(high)))
         };
         sums.iter().enumerate().map(finish).collect()

@@ -172,6 +172,7 @@ impl Product<'_> {
         let mut next =
             |present: bool| launch.vary(present).then(|| operands.next()).flatten().map(|x| launch.read(x)).transpose();
         let (scale, shift, residual) = (next(form.scale)?, next(form.shift)?, next(form.residual)?);
+        let gates = launch.vary(form.gates);
         let clamp = form.clamp.map(|(low, high)| [low, high].map(|end| launch.number(out.dtype, end.into())));
         let channels = launch.divisor(if self.abreast { self.batch * self.columns } else { self.columns });
         let to = launch.write(out)?;
@@ -179,7 +180,8 @@ impl Product<'_> {
             let channel = channels.split(at).1;
             let sum = scale.map_or(sum, |scale| sum * scale.get(channel));
             let sum = shift.map_or(sum, |shift| sum + shift.get(channel));
-            let sum = residual.map_or(sum, |residual| sum + residual.get(at));
+            let meet = |own: Value| if gates { own.gt(0).select(sum, 0) } else { sum + own };
+            let sum = residual.map_or(sum, |residual| meet(residual.get(at)));
             let within =
                 |[low, high]: [Value; 2]| scalar::combine(Reducer::Min, scalar::combine(Reducer::Max, sum, low), high);
             to.set(at, clamp.map_or(sum, within));

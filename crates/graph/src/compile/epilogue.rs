@@ -1,10 +1,10 @@
-//! Moves a bias, an inference BatchNorm, a residual sum and a clamping activation into the product before them, where
-//! they are applied to sums that are still in registers.
+//! Moves a bias, an inference BatchNorm, a residual sum, a clamping activation or the gradient of ReLU into the product
+//! before them, where they are applied to sums that are still in registers.
 
 use remx_core::primitive::Epilogue;
-use remx_core::program::{Binary, Instruction};
+use remx_core::program::{Binary, Instruction, Register};
 use remx_core::trace::{Step, View};
-use remx_core::{Builder, Layout, Primitive, smallvec};
+use remx_core::{Builder, Layout, Primitive, Program, smallvec};
 
 use super::plan::Draft;
 
@@ -45,6 +45,17 @@ fn epilogue_of(primitive: &mut Primitive) -> Option<&mut Epilogue> {
     }
 }
 
+/// The other input of a program that gives its `input` where that other is positive, and zero elsewhere.
+fn gate_of(program: &Program, input: usize) -> Option<usize> {
+    use Instruction::{Binary as Of, Constant, Input, Select};
+    let at = |register: Register| program.instructions[usize::from(register)];
+    let is_zero = |register| matches!(at(register), Constant(value) if value.cast::<f64>().to_bits() == 0);
+    let Select([test, kept, otherwise]) = at(program.outputs[0]) else { return None };
+    let Of(Binary::Lt, [bound, gate]) = at(test) else { return None };
+    let (Input(gate), Input(kept)) = (at(gate), at(kept)) else { return None };
+    (usize::from(kept) == input && gate != kept && is_zero(bound) && is_zero(otherwise)).then_some(gate.into())
+}
+
 /// A product whose epilogue is growing.
 struct Fused {
     /// With only its two factors as inputs.
@@ -53,6 +64,7 @@ struct Fused {
     scale: Option<View>,
     shift: Option<View>,
     residual: Option<View>,
+    gates: bool,
     clamp: Option<(f64, f64)>,
     /// Small steps that combine two vectors into one.
     preparations: Vec<Step>,
@@ -62,13 +74,13 @@ struct Fused {
 impl Fused {
     fn new(product: &Step, first_free_slot: usize) -> Option<Self> {
         let mut product = product.clone();
-        let Epilogue { scale, shift, residual, clamp } = *epilogue_of(&mut product.primitive)?;
+        let Epilogue { scale, shift, residual, gates, clamp } = *epilogue_of(&mut product.primitive)?;
         let mut extras = product.inputs.split_off(2).into_iter();
         let [scale, shift, residual] =
             [scale, shift, residual].map(|present| if present { extras.next() } else { None });
         let shape = &product.outputs[0].layout.shape;
         let columns = if matches!(product.primitive, Primitive::MatMul(_)) { *shape.last()? } else { shape[1] };
-        Some(Self { product, columns, scale, shift, residual, clamp, preparations: Vec::new(), first_free_slot })
+        Some(Self { product, columns, scale, shift, residual, gates, clamp, preparations: Vec::new(), first_free_slot })
     }
 
     /// Takes in a `Map` that reads the product as its input number `input`, if the whole of it fits an epilogue.
@@ -79,6 +91,10 @@ impl Fused {
         if !in_step || *wide != own.dtype || map.inputs.iter().chain([out]).any(|view| view.dtype != own.dtype) {
             return None;
         }
+        if let Some(gate) = gate_of(program, input).map(|gate| &map.inputs[gate]) {
+            let fits = gate.layout.matches(&out.layout) && self.residual.is_none() && self.clamp.is_none();
+            return fits.then(|| Self { residual: Some(gate.clone()), gates: true, ..self });
+        }
         let mut current =
             program.instructions.iter().position(|&known| known == Instruction::Input(input as u16))? as u16;
         for (at, instruction) in program.instructions.iter().enumerate().filter(|(_, step)| !step.operands().is_empty())
@@ -87,7 +103,7 @@ impl Fused {
             let other = [(a, b), (b, a)].into_iter().find(|pair| pair.0 == current)?.1;
             match program.instructions[usize::from(other)] {
                 Instruction::Constant(bound) => self.limit(op, bound.cast())?,
-                Instruction::Input(other) if usize::from(other) != input && self.clamp.is_none() => {
+                Instruction::Input(other) if usize::from(other) != input && self.clamp.is_none() && !self.gates => {
                     self.combine(op, &map.inputs[usize::from(other)], &out.layout)?;
                 }
                 _ => return None,
@@ -149,7 +165,7 @@ impl Fused {
     fn finish(mut self, slot: usize) -> Step {
         let (scale, shift, residual) = (self.scale.is_some(), self.shift.is_some(), self.residual.is_some());
         if let Some(epilogue) = epilogue_of(&mut self.product.primitive) {
-            *epilogue = Epilogue { scale, shift, residual, clamp: self.clamp };
+            *epilogue = Epilogue { scale, shift, residual, gates: self.gates, clamp: self.clamp };
         }
         self.product.inputs.extend([self.scale, self.shift, self.residual].into_iter().flatten());
         self.product.outputs[0].slot = slot;

@@ -3,10 +3,10 @@
 use fearless_simd::prelude::*;
 
 use super::{Conv, Filter, sliding};
-use crate::gemm::{Epilogue, part};
+use crate::gemm::{Epilogue, part, sum_of_parts};
 use crate::simd::{MAX_LANES, Real, dispatch, lanes, level, load_within, prefetch};
 use crate::window::{self, Fold, Link, Links};
-use crate::{Aligned, Result, copy, pool, vectorized};
+use crate::{Aligned, Result, copy};
 
 /// The weight gradient is summed in at most this many parts, however many threads there are.
 const PARTS: usize = 32;
@@ -48,17 +48,16 @@ pub fn input_gradient<T: Real>(conv: &Conv, dy: &[T], taps: &[T], epilogue: Epil
     window::fold::<T, Weighted>(&Links::backward(&conv.windows, conv.inputs), dy, taps, epilogue, dx);
 }
 
-/// Each part has sums of its own, in which every tap has room for whole vectors.
+/// In the sums of a part, every tap has room for whole vectors.
 pub fn weight_gradient<T: Real>(conv: &Conv, x: &[T], dy: &[T], dw: &mut [T]) -> Result {
     let (links, channels) = (Links::forward(&conv.windows, conv.inputs), conv.inputs);
     let (lines, line_len) = (conv.windows.batch * links.lines_per_image(), links.width() * channels);
     assert!(x.len() == links.batch * links.image_len && dy.len() == lines * line_len);
-    let parts = lines.min(PARTS).min(dy.len().div_ceil(PART_LEN).next_power_of_two());
+    let parts = dy.len().div_ceil(PART_LEN).next_power_of_two().min(PARTS);
     // A spare line keeps the taps off the same sets of the cache.
     let pitch = channels.next_multiple_of(MAX_LANES) + MAX_LANES;
     let (size, row_len) = (conv.windows.taps() * pitch, conv.windows.axes[2].input * channels);
-    let mut sums = Aligned::<T>::for_overwrite(parts * size)?;
-    pool::for_each_chunk(&mut sums, size, |index, sums| {
+    let sums = sum_of_parts(parts, size, |index, sums| {
         sums.fill(T::zero());
         let (mut down, mut taps) = (Vec::new(), Vec::new());
         for line in part(lines, parts, index) {
@@ -76,13 +75,11 @@ pub fn weight_gradient<T: Real>(conv: &Conv, x: &[T], dy: &[T], dw: &mut [T]) ->
                 dispatch!(level(), simd => sweep.add(simd, &taps, sums));
             }
         }
-    });
-    dw.fill(T::zero());
-    vectorized!(for sums in sums.chunks(size.max(1)) {
-        for (totals, sums) in dw.chunks_mut(channels.max(1)).zip(sums.chunks(pitch)) {
-            totals.iter_mut().zip(sums).for_each(|(total, &sum)| *total += sum);
-        }
-    });
+        Ok(())
+    })?;
+    for (dw, sums) in dw.chunks_mut(channels.max(1)).zip(sums.chunks(pitch)) {
+        dw.copy_from_slice(&sums[..channels]);
+    }
     Ok(())
 }
 

@@ -67,12 +67,15 @@ fn add_under_window<T: Real>(conv: &Conv, pixel: usize, terms: &[T], image: &mut
     }
 }
 
-fn finish<T: Real>(Epilogue { scale, shift, residual, clamp }: Epilogue<T>, channels: usize, sums: &mut [T]) {
+fn finish<T: Real>(Epilogue { scale, shift, residual, gates, clamp }: Epilogue<T>, channels: usize, sums: &mut [T]) {
     if let Some(scale) = scale {
         sums.iter_mut().zip(scale[..channels].iter().cycle()).for_each(|(sum, &factor)| *sum *= factor);
     }
-    for terms in [shift.map(|shift| &shift[..channels]), residual].into_iter().flatten() {
+    for terms in [shift.map(|shift| &shift[..channels]), residual.filter(|_| !gates)].into_iter().flatten() {
         sums.iter_mut().zip(terms.iter().cycle()).for_each(|(sum, &term)| *sum += term);
+    }
+    if let Some(residual) = residual.filter(|_| gates) {
+        sums.iter_mut().zip(residual).for_each(|(sum, &gate)| *sum = if gate > T::zero() { *sum } else { T::zero() });
     }
     if let Some((low, high)) = clamp {
         sums.iter_mut().for_each(|sum| *sum = num_traits::clamp(*sum, low, high));

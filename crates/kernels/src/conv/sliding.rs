@@ -9,7 +9,7 @@ use fearless_simd::prelude::*;
 use super::Conv;
 use crate::gemm::Epilogue;
 use crate::pool::{self, GRAIN};
-use crate::simd::{MAX_LANES, Real, clamp, dispatch, lanes, level, load, prefetch_part, splat, store};
+use crate::simd::{MAX_LANES, Real, clamp, dispatch, lanes, level, load, meet, prefetch_part, splat, store};
 use crate::window::Axis;
 
 /// The lengths of block that have loops of their own.
@@ -121,6 +121,9 @@ impl<T: Real> Line<'_, T> {
                 prefetch_part(x.wrapping_add((self.rows + row - 1) * self.row_step), PIXELS * STRIDE * lanes, vector);
             }
             prefetch_part(y.wrapping_add(self.across.output * channels), PIXELS * lanes, vector);
+            if let Some(residual) = self.epilogue.residual {
+                prefetch_part(residual.as_ptr_range().end.wrapping_add(first * channels), PIXELS * lanes, vector);
+            }
             // SAFETY: `forward` checked the lengths. Only columns within half a window of a block's ends can be
             // outside the image, and those are tested.
             unsafe {
@@ -155,7 +158,7 @@ impl<T: Real> Line<'_, T> {
     /// The pixels must be in the line, and the vector among the channels.
     #[inline(always)]
     unsafe fn finish<S: Simd>(&self, simd: S, sums: &mut [T::Vector<S>], first: usize, channel: usize) {
-        let Epilogue { scale, shift, residual, clamp: bounds } = self.epilogue;
+        let Epilogue { scale, shift, residual, gates, clamp: bounds } = self.epilogue;
         let (mut factor, mut term) = (splat(simd, T::one()), splat(simd, T::neg_zero()));
         // SAFETY: the caller's promise, and `forward` checked the lengths.
         unsafe {
@@ -170,7 +173,8 @@ impl<T: Real> Line<'_, T> {
             }
             if let Some(residual) = residual {
                 for (pixel, sum) in sums.iter_mut().enumerate() {
-                    *sum += load(simd, residual.as_ptr().add((first + pixel) * self.channels + channel));
+                    let own = load(simd, residual.as_ptr().add((first + pixel) * self.channels + channel));
+                    *sum = meet::<T, S>(simd, *sum, own, gates);
                 }
             }
         }

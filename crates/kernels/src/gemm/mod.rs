@@ -24,7 +24,7 @@ use smallvec::SmallVec;
 use tile::{MAX_ROWS, MAX_WIDTH, Tile, tallest};
 use zeros::Masks;
 
-use crate::pool::{self, Disjoint};
+use crate::pool::{self, Disjoint, GRAIN};
 use crate::simd::{Real, dispatch, lanes, level};
 use crate::{Aligned, Grid, Result, vectorized};
 
@@ -118,6 +118,8 @@ pub struct Epilogue<'a, T> {
     pub shift: Option<&'a [T]>,
     /// A term for each element, laid out as the output's slice is.
     pub residual: Option<&'a [T]>,
+    /// Whether the residual is not added, but zeroes each sum where it is not positive.
+    pub gates: bool,
     /// The lowest and highest result. NaN stays NaN.
     pub clamp: Option<(T, T)>,
 }
@@ -142,28 +144,39 @@ pub fn multiply<T: Real>(left: &Matrix<T>, right: Right<T>, epilogue: Epilogue<T
     if height == 0 || panels.columns == 0 {
         return Ok(());
     }
-    let Epilogue { scale, shift, residual, clamp } = epilogue;
+    let Epilogue { scale, shift, residual, clamp, .. } = epilogue;
     let is_bare = scale.or(shift).or(residual).is_none() && clamp.is_none();
     let parts = if is_bare && matches!(right, Right::Plain(_)) { parts_of_depth(height, panels) } else { 1 };
     if parts == 1 {
         return Product::new(left, right, panels, 0..panels.depth, epilogue, out).run_tasks();
     }
-    let size = height * panels.columns;
-    let mut sums = Aligned::for_overwrite(parts * size)?;
-    let shared = Disjoint::new(&mut sums);
-    pool::try_spread(parts, |index| {
-        // SAFETY: each part has its own sums.
-        let out = Output::row_major(unsafe { shared.slice(index * size, size) }, height, panels.columns);
+    let sums = sum_of_parts(parts, height * panels.columns, |index, sums| {
+        let out = Output::row_major(sums, height, panels.columns);
         Product::new(left, right, panels, part(panels.depth, parts, index), epilogue, out).run_tasks()
     })?;
-    vectorized!(for row in 0..height {
-        let total = &mut out.data[out.start.wrapping_add_signed(out.rows.at(row))..][..panels.columns];
-        total.fill(T::zero());
-        for sums in sums.chunks_exact(size) {
-            total.iter_mut().zip(&sums[row * panels.columns..]).for_each(|(total, &sum)| *total += sum);
-        }
-    });
+    for (row, sums) in sums.chunks(panels.columns).take(height).enumerate() {
+        out.data[out.start.wrapping_add_signed(out.rows.at(row))..][..panels.columns].copy_from_slice(sums);
+    }
     Ok(())
+}
+
+/// Has each part write `size` sums of its own, and gives their totals as the first `size` elements.
+pub(crate) fn sum_of_parts<T: Real>(
+    parts: usize,
+    size: usize,
+    write: impl Fn(usize, &mut [T]) -> Result + Sync,
+) -> Result<Aligned<T>> {
+    let mut sums = Aligned::for_overwrite(parts * size)?;
+    let shared = Disjoint::new(&mut sums);
+    // SAFETY: each part has its own sums.
+    pool::try_spread(parts, |index| write(index, unsafe { shared.slice(index * size, size) }))?;
+    let (totals, others) = sums.split_at_mut(size);
+    pool::for_each_chunk(totals, GRAIN / 4, |chunk, totals| {
+        vectorized!(for sums in others.chunks(size) {
+            totals.iter_mut().zip(&sums[chunk * GRAIN / 4..]).for_each(|(total, &sum)| *total += sum);
+        })
+    });
+    Ok(sums)
 }
 
 /// The gradient of a weight is small, and sums over a whole batch. Split by depth, each thread reads only its own part
@@ -392,6 +405,7 @@ impl<'a, T: Real> Product<'a, T> {
                 scale: epilogue.scale.map(|all| widened(&all[columns.start..self.panels.columns], width, &mut scale)),
                 shift: epilogue.shift.map(|all| widened(&all[columns.start..self.panels.columns], width, &mut shift)),
                 residual: epilogue.residual.map(|all| all.as_ptr().wrapping_add(self.start + columns.start)),
+                gates: epilogue.gates,
                 clamp: epilogue.clamp,
             };
             if const { zeros::is_built_for::<T>(T::Vector::<S>::LEN) }

@@ -5,7 +5,7 @@ use std::sync::atomic::compiler_fence;
 
 use fearless_simd::prelude::*;
 
-use crate::simd::{MAX_LANES, Real, clamp, lanes, load, prefetch, splat, store};
+use crate::simd::{MAX_LANES, Real, clamp, lanes, load, meet, prefetch, prefetch_part, splat, store};
 
 pub(super) const MAX_ROWS: usize = 6;
 pub(super) const MAX_WIDTH: usize = 4 * MAX_LANES;
@@ -32,6 +32,7 @@ pub(super) struct Tile<'a, T> {
     pub scale: Option<*const T>,
     pub shift: Option<*const T>,
     pub residual: Option<*const T>,
+    pub gates: bool,
     pub clamp: Option<(T, T)>,
 }
 
@@ -150,6 +151,11 @@ impl<T: Real> Tile<'_, T> {
             || {
                 let mut tile = *self;
                 for (left, out) in left.as_chunks::<ROWS>().0.iter().zip(out.as_chunks::<ROWS>().0) {
+                    if let Some(residual) = tile.residual {
+                        // Its part under the next panel.
+                        let len = VECTORS * lanes::<T, S>(simd);
+                        out.iter().for_each(|&row| prefetch_part(residual.wrapping_offset(row), len, 1));
+                    }
                     // SAFETY: the caller's promise.
                     unsafe { tile.finish(simd, tile.sum::<S, ROWS, VECTORS, UNROLLED>(simd, left), out) };
                     tile.ahead = tile.ahead.wrapping_byte_add(tile.depth * tile.pace);
@@ -243,7 +249,8 @@ impl<T: Real> Tile<'_, T> {
                 (None, None) => {}
             }
             if let Some(residual) = self.residual {
-                each!(|sum, row, column| *sum += load(simd, residual.offset(row).add(column)));
+                each!(|sum, row, at| *sum =
+                    meet::<T, S>(simd, *sum, load(simd, residual.offset(row).add(at)), self.gates));
             }
             if let Some((low, high)) = self.clamp {
                 each!(|sum, _, _| *sum = clamp::<T, S>(*sum, splat(simd, low), splat(simd, high)));

@@ -92,9 +92,11 @@ impl Masks {
         for (row, &offset) in rows.iter().enumerate() {
             for (stretch, &(first, len)) in self.stretches.iter().enumerate() {
                 let (from, mut zeros) = (left.wrapping_offset(offset + first), 0);
-                for at in (0..len / lanes).map(|vector| vector * lanes) {
-                    // SAFETY: the caller's promise.
-                    zeros |= unsafe { load(simd, from.add(at)) }.simd_eq(zero).to_bitmask() << at;
+                for at in (0..longest / lanes).map(|vector| vector * lanes) {
+                    if at + lanes <= len {
+                        // SAFETY: the caller's promise.
+                        zeros |= unsafe { load(simd, from.add(at)) }.simd_eq(zero).to_bitmask() << at;
+                    }
                 }
                 self.bits[stretch * rows.len() + row] = !zeros & u64::MAX >> (64 - len);
             }

@@ -9,7 +9,7 @@ use super::links::{LONG_RUN, Link, Links, SHORT_RUN};
 use crate::gemm::Epilogue;
 use crate::pool::{self, GRAIN};
 use crate::simd::{
-    Real, clamp, dispatch, lanes, level, load, load_padded, load_within, prefetch, splat, store, store_clipped,
+    Real, clamp, dispatch, lanes, level, load, load_padded, load_within, meet, prefetch, splat, store, store_clipped,
 };
 
 /// The most taps of a window that is swept.
@@ -93,7 +93,7 @@ impl<T: Real> Line<'_, T> {
     #[inline(always)]
     fn sweep<S: Simd, F: Fold<T>, const TAPS: usize>(&self, simd: S, (first, count): (usize, usize), out: &mut [T]) {
         let (lanes, &Links { channels, period, step, .. }) = (lanes::<T, S>(simd), self.links);
-        let Self { x, filter, epilogue: Epilogue { scale, shift, residual, clamp: bounds }, .. } = *self;
+        let Self { x, filter, epilogue: Epilogue { scale, shift, residual, gates, clamp: bounds }, .. } = *self;
         let mut links = [(0, 0); TAPS];
         let (mut slots, across) = (links.iter_mut(), self.links.across(first));
         for down in self.down {
@@ -126,7 +126,8 @@ impl<T: Real> Line<'_, T> {
                     }
                     let mut total = F::join::<S>(totals[0], totals[1]).mul_add(factor, term);
                     if let Some(residual) = residual {
-                        total += load(simd, residual.as_ptr().add(at));
+                        prefetch(residual.as_ptr().wrapping_add(at + out.len()));
+                        total = meet::<T, S>(simd, total, load(simd, residual.as_ptr().add(at)), gates);
                     }
                     // The next line's pixels, which the CPU cannot foresee.
                     prefetch(out.as_ptr().wrapping_add(at + out.len()));
@@ -234,7 +235,7 @@ impl<T: Real> Epilogue<'_, T> {
             each!(|sum, _| *sum += shift);
         }
         if let Some(residual) = self.residual {
-            each!(|sum, index| *sum += load_padded(simd, residual, offset(index)));
+            each!(|sum, index| *sum = meet::<T, S>(simd, *sum, load_padded(simd, residual, offset(index)), self.gates));
         }
         if let Some((low, high)) = self.clamp {
             each!(|sum, _| *sum = clamp::<T, S>(*sum, splat(simd, low), splat(simd, high)));

@@ -30,6 +30,8 @@ const OWN_BLOCK: usize = 1 << 17;
 const SHARED_BLOCK: usize = 1 << 21;
 /// The most elements of a transformed filter that each thread reads whole.
 const SMALL_FILTER: usize = 1 << 20;
+/// The fewest tiles that repay a gradient of their own.
+const LEAST_PART: usize = 96;
 /// The elements of the part of a transformed filter that is made, used and dropped at one go.
 const SLAB: usize = 1 << 17;
 
@@ -283,12 +285,27 @@ where
         );
     }
 
-    /// Writes the gradient of the filter, as taps × inputs × outputs.
+    /// Writes the gradient of the filter, as taps × inputs × outputs. A small one is summed in parts, so that no
+    /// transformed tile has to pass from one core to another.
     pub fn weight_gradient<T: Real>(conv: &Conv, x: &[T], dy: &[T], dw: &mut [T]) -> Result {
-        let (inputs, slabs, blocks) = (conv.inputs, Self::slabs(conv), Self::blocks(conv, SHARED_BLOCK));
-        let (x, dy, dw) = (&Source::new(x, inputs)?, Source::new(dy, conv.outputs)?, Disjoint::new(dw));
+        let (x, dy) = (Source::new(x, conv.inputs)?, Source::new(dy, conv.outputs)?);
+        let is_small = A * A * conv.inputs * conv.outputs <= SMALL_FILTER;
+        let parts = if is_small { 1 << (Self::tiles(conv) / LEAST_PART).clamp(1, 16).ilog2() } else { 1 };
+        if parts == 1 {
+            return Self::sum_tiles(conv, [&x, &dy], 1, 0, dw);
+        }
+        let sums =
+            gemm::sum_of_parts(parts, dw.len(), |index, sums| Self::sum_tiles(conv, [&x, &dy], parts, index, sums))?;
+        dw.copy_from_slice(&sums[..dw.len()]);
+        Ok(())
+    }
+
+    /// Writes the gradient that comes from the `index`th of some parts of the tiles.
+    fn sum_tiles<T: Real>(conv: &Conv, [x, dy]: [&Source<T>; 2], parts: usize, index: usize, dw: &mut [T]) -> Result {
+        let (inputs, slabs, dw) = (conv.inputs, Self::slabs(conv), Disjoint::new(dw));
+        let blocks = Self::blocks(conv, SHARED_BLOCK).div_ceil(parts);
         for block in 0..blocks {
-            let tiles = part(Self::tiles(conv), blocks, block);
+            let tiles = part(Self::tiles(conv), parts * blocks, index * blocks + block);
             let input = Self::transform_input(conv, x, tiles.clone())?;
             pool::try_spread(slabs.len(), |slab| {
                 let (first, outputs) = (slabs[slab].start, slabs[slab].len());
