@@ -3,11 +3,8 @@
 //! A machine reads each block in one burst and then only computes, and the CPU's own prefetcher stops when the reads
 //! do. Asking for a share of a later block before each instruction keeps memory busy throughout.
 
-use remx_base::Program;
 use remx_kernels::simd::prefetch;
 use smallvec::SmallVec;
-
-use crate::space::{Block, Space};
 
 /// An operand with fewer bytes than this is likely to be in a core's own cache.
 const LEAST_BYTES: usize = 1 << 20;
@@ -24,28 +21,32 @@ struct Stream<T> {
     next: *const T,
 }
 
-#[derive(Default)]
 pub struct Lookahead<T> {
     streams: SmallVec<[Stream<T>; 4]>,
-    /// The cache lines that each instruction which computes asks for.
+    /// The cache lines of a share.
     lines: usize,
 }
 
 impl<T> Lookahead<T> {
+    /// For blocks of `len` elements, each fetched in this many shares.
+    #[inline]
+    pub fn new(len: usize, shares: usize) -> Self {
+        Self { streams: SmallVec::new(), lines: (len * size_of::<T>()).div_ceil(LINE * shares.max(1)) }
+    }
+
     /// Follows an operand of `len` elements, if it is large.
     #[inline]
-    pub fn follow(&mut self, program: &Program, space: &Space, operand: usize, origin: *const T, len: usize) {
+    pub fn follow(&mut self, operand: usize, origin: *const T, len: usize) {
         if len * size_of::<T>() >= LEAST_BYTES {
-            let shares = program.instructions.iter().filter(|instruction| !instruction.operands().is_empty()).count();
-            self.lines = (space.origin().len() * size_of::<T>()).div_ceil(LINE * shares.max(1));
             self.streams.push(Stream { operand, origin, offset: 0, next: origin });
         }
     }
 
+    /// Takes the offsets of the block that is about to run.
     #[inline(always)]
-    pub fn start(&mut self, block: &Block) {
+    pub fn start(&mut self, offsets: &[isize]) {
         for stream in &mut self.streams {
-            let offset = block.offsets[stream.operand];
+            let offset = offsets[stream.operand];
             let stride = offset - std::mem::replace(&mut stream.offset, offset);
             stream.next = stream.origin.wrapping_offset(offset + LEAD * stride);
         }

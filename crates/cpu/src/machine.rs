@@ -5,8 +5,8 @@ use std::slice;
 
 use remx_base::program::Instruction;
 use remx_base::{Element, Operand, Program, Result, with_element};
-use remx_kernels::Aligned;
 use remx_kernels::simd::{Simd, dispatch, level};
+use remx_kernels::{Aligned, vectorized};
 use smallvec::{SmallVec, smallvec};
 
 use crate::lanes::{self, Lane};
@@ -23,69 +23,76 @@ struct Cell<T> {
     home: *mut T,
     /// Where the result is: at home, or in an input that can be read as it lies.
     value: *const T,
-    /// For an input, the offset and the length of the block that is at home. A broadcast block is loaded once.
-    loaded: (isize, usize),
-    /// For an input, whether the caller gives each block.
-    supplied: bool,
 }
 
-/// The instruction of an input that lies where an output goes.
+/// An input that is read from its operand.
+struct Source<'a, T> {
+    cell: usize,
+    operand: usize,
+    /// The operand's buffer, or nothing if that has another type.
+    data: &'a [T],
+    start: isize,
+    /// Down the rows of a block, and across its columns.
+    strides: [isize; 2],
+    /// The offset and the length of the block that is at home. A broadcast block is loaded once.
+    loaded: (isize, usize),
+}
+
+/// An input that lies where an output goes.
 struct Supply {
+    cell: usize,
     output: usize,
-    at: usize,
     copies: bool,
 }
 
 pub struct Machine<'a, T: Lane> {
     program: &'a Program,
     inputs: &'a [Operand<'a>],
-    space: &'a Space,
-    cells: SmallVec<[Cell<T>; 8]>,
+    cells: SmallVec<[Cell<T>; 16]>,
+    sources: SmallVec<[Source<'a, T>; 4]>,
     supplies: SmallVec<[Supply; 2]>,
     pub lookahead: Lookahead<T>,
     _scratch: Aligned<T>,
 }
 
 impl<'a, T: Lane> Machine<'a, T> {
+    /// The caller takes `more_shares` of the [`Lookahead`] after each block.
     #[inline]
-    pub fn new(program: &'a Program, inputs: &'a [Operand<'a>], space: &'a Space) -> Result<Self> {
+    pub fn new(program: &'a Program, inputs: &'a [Operand<'a>], space: &Space, more_shares: usize) -> Result<Self> {
         let (homes, count) = assign_homes(program);
         let len = (space.rows().block * space.columns().block).next_multiple_of(16);
         let mut scratch = Aligned::<T>::for_overwrite(count * len)?;
+        let (mut cells, mut sources, mut shares) = (SmallVec::new(), SmallVec::<[Source<T>; 4]>::new(), more_shares);
         let start = scratch.as_mut_ptr();
-        let cell = |(instruction, &home): (&Instruction, &u16)| {
+        for (cell, (instruction, &home)) in program.instructions.iter().zip(&homes).enumerate() {
             let home = start.wrapping_add(usize::from(home) * len);
-            if let Instruction::Constant(value) = instruction {
+            cells.push(Cell { home, value: home.cast_const() });
+            match *instruction {
                 // SAFETY: each home is `len` elements of the scratch space.
-                unsafe { slice::from_raw_parts_mut(home, len) }.fill(value.cast());
-            }
-            Cell { home, value: home.cast_const(), loaded: (0, 0), supplied: false }
-        };
-        let cells = program.instructions.iter().zip(&homes).map(cell).collect();
-        let mut lookahead = Lookahead::default();
-        for (index, input) in inputs.iter().enumerate() {
-            if input.dtype == T::DTYPE && space.columns().strides[index] == 1 {
-                let data = input.buffer.as_slice::<T>();
-                lookahead.follow(
-                    program,
-                    space,
-                    index,
-                    data.as_ptr().wrapping_add(input.start),
-                    input.layout.size().min(data.len()),
-                );
+                Instruction::Constant(value) => unsafe { slice::from_raw_parts_mut(home, len) }.fill(value.cast()),
+                Instruction::Input(operand) => {
+                    let (operand, input) = (usize::from(operand), &inputs[usize::from(operand)]);
+                    let data = if input.dtype == T::DTYPE { input.buffer.as_slice() } else { &[] };
+                    let strides = [space.rows(), space.columns()].map(|axis| axis.strides[operand]);
+                    sources.push(Source { cell, operand, data, start: input.start as isize, strides, loaded: (0, 0) });
+                }
+                _ => shares += 1,
             }
         }
-        Ok(Self { program, inputs, space, cells, supplies: SmallVec::new(), lookahead, _scratch: scratch })
+        let mut lookahead = Lookahead::new(len, shares);
+        for &Source { operand, data, start, .. } in sources.iter().filter(|source| source.strides[1] == 1) {
+            let size = inputs[operand].layout.size().min(data.len());
+            lookahead.follow(operand, data.as_ptr().wrapping_offset(start), size);
+        }
+        Ok(Self { program, inputs, cells, sources, supplies: SmallVec::new(), lookahead, _scratch: scratch })
     }
 
     /// Takes an input from the block that an output is about to be written over. It is copied only if it is still needed
     /// by then.
     pub fn supply(&mut self, input: usize, output: usize) {
-        let is_input = |instruction: &Instruction| *instruction == Instruction::Input(input as u16);
-        if let Some(at) = self.program.instructions.iter().position(is_input) {
+        if let Some(at) = self.sources.iter().position(|source| source.operand == input) {
             let copies = self.program.done_with(input) > usize::from(self.program.outputs[output]);
-            self.cells[at].supplied = true;
-            self.supplies.push(Supply { output, at, copies });
+            self.supplies.push(Supply { cell: self.sources.remove(at).cell, output, copies });
         }
     }
 
@@ -96,7 +103,7 @@ impl<'a, T: Lane> Machine<'a, T> {
     #[inline]
     pub unsafe fn direct(&mut self, output: usize, to: *mut T, len: usize) {
         for supply in self.supplies.iter().filter(|supply| supply.output == output) {
-            let cell = &mut self.cells[supply.at];
+            let cell = &mut self.cells[supply.cell];
             match supply.copies {
                 // SAFETY: the caller's promise, and a home holds a whole block.
                 true => unsafe { cell.home.copy_from_nonoverlapping(to, len) },
@@ -105,7 +112,7 @@ impl<'a, T: Lane> Machine<'a, T> {
         }
         let at = usize::from(self.program.outputs[output]);
         if !self.program.instructions[at].operands().is_empty() {
-            (self.cells[at].home, self.cells[at].value) = (to, to);
+            self.cells[at] = Cell { home: to, value: to };
         }
     }
 
@@ -116,56 +123,52 @@ impl<'a, T: Lane> Machine<'a, T> {
         unsafe { slice::from_raw_parts(self.cells[usize::from(self.program.outputs[output])].value, block.len()) }
     }
 
+    #[inline]
     pub fn run(&mut self, block: &Block) {
-        dispatch!(level(), simd => self.interpret(simd, block));
+        let (cells, offsets, len) = (&mut self.cells[..], &block.offsets[..], block.len());
+        self.lookahead.start(offsets);
+        for source in &mut self.sources[..] {
+            let (cell, start, [down, across]) =
+                (&mut cells[source.cell], source.start + offsets[source.operand], source.strides);
+            let adjacent = len == 1 || (across == 1 && (block.rows == 1 || down == block.columns as isize));
+            if adjacent && !source.data.is_empty() {
+                cell.value = source.data[start as usize..][..len].as_ptr();
+                continue;
+            }
+            if source.loaded.0 != start || source.loaded.1 < len {
+                // SAFETY: a home holds a whole block.
+                let home = unsafe { slice::from_raw_parts_mut(cell.home, len) };
+                bring_home(&self.inputs[source.operand], start, source.strides, block.columns, home);
+                source.loaded = (start, len);
+            }
+            cell.value = cell.home;
+        }
+        dispatch!(level(), simd => self.interpret(simd, len));
     }
 
     #[inline(always)]
-    fn interpret<S: Simd>(&mut self, simd: S, block: &Block) {
-        let len = block.len();
-        self.lookahead.start(block);
-        let (cells, offsets) = (&mut self.cells[..], &block.offsets[..]);
-        let (down, across) = (&self.space.rows().strides[..], &self.space.columns().strides[..]);
-        for (at, instruction) in self.program.instructions.iter().enumerate() {
-            let (before, [cell, ..]) = cells.split_at_mut(at) else { return };
-            // SAFETY: earlier values hold a whole block.
-            let read = |register: u16| unsafe { slice::from_raw_parts(before[usize::from(register)].value, len) };
-            // SAFETY: a home holds a whole block, and no value that is still needed lives there.
-            let out = unsafe { slice::from_raw_parts_mut(cell.home, len) };
-            match *instruction {
-                Instruction::Input(_) if cell.supplied => {}
-                Instruction::Input(index) => {
-                    let index = usize::from(index);
-                    let input = &self.inputs[index];
-                    let start = input.start as isize + offsets[index];
-                    let strides = [down[index], across[index]];
-                    let adjacent = strides[1] == 1 && (block.rows == 1 || strides[0] == block.columns as isize);
-                    if input.dtype == T::DTYPE && (adjacent || len == 1) {
-                        cell.value = input.buffer.as_slice::<T>()[start as usize..][..len].as_ptr();
-                        continue;
-                    }
-                    if cell.loaded.0 != start || cell.loaded.1 < len {
-                        match input.dtype == T::DTYPE {
-                            true => load::<T, T>(input.buffer.as_slice(), start, strides, block.columns, out),
-                            false => convert(input, start, strides, block.columns, out),
-                        }
-                        cell.loaded = (start, len);
-                    }
-                    cell.value = cell.home;
-                }
-                Instruction::Constant(_) => {}
-                _ => {
-                    self.lookahead.fetch_share();
-                    lanes::compute(simd, instruction, read, out);
-                }
+    fn interpret<S: Simd>(&mut self, simd: S, len: usize) {
+        let cells = &self.cells[..];
+        for (instruction, cell) in self.program.instructions.iter().zip(cells) {
+            if !matches!(instruction, Instruction::Input(_) | Instruction::Constant(_)) {
+                // SAFETY: earlier values hold a whole block.
+                let read = |register: u16| unsafe { slice::from_raw_parts(cells[usize::from(register)].value, len) };
+                self.lookahead.fetch_share();
+                // SAFETY: a home holds a whole block, and no value that is still needed lives there.
+                lanes::compute(simd, instruction, read, unsafe { slice::from_raw_parts_mut(cell.home, len) });
             }
         }
     }
 }
 
 #[inline(never)]
-fn convert<T: Lane>(input: &Operand, start: isize, strides: [isize; 2], columns: usize, out: &mut [T]) {
-    with_element!(input.dtype, From => load::<From, T>(input.buffer.as_slice(), start, strides, columns, out));
+fn bring_home<T: Lane>(input: &Operand, start: isize, strides: [isize; 2], columns: usize, out: &mut [T]) {
+    match input.dtype == T::DTYPE {
+        true => vectorized!(load::<T, T>(input.buffer.as_slice(), start, strides, columns, out)),
+        false => with_element!(input.dtype, From => {
+            load::<From, T>(input.buffer.as_slice(), start, strides, columns, out)
+        }),
+    }
 }
 
 #[inline(always)]

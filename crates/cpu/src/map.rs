@@ -72,10 +72,10 @@ fn run_blocks<T: Lane>(program: &Program, inputs: &[Operand], outputs: &mut [Out
     let tasks = if work < 2 * GRAIN { 1 } else { (work / GRAIN).min(8 * pool::threads()) };
     let per_task = count.div_ceil(if tasks > pool::threads() { tasks - tasks % pool::threads() } else { tasks });
     pool::try_for_each(count.div_ceil(per_task), |task| {
-        let mut machine = Machine::<T>::new(program, inputs, &space)?;
+        let mut machine = Machine::<T>::new(program, inputs, &space, 0)?;
         for (index, (_, holds, bytes)) in outputs.iter().enumerate().filter(|(_, output)| output.0 == T::DTYPE) {
             holds.inspect(|&input| machine.supply(input, index));
-            machine.lookahead.follow(program, &space, inputs.len(), bytes.as_ptr().cast(), layout.size());
+            machine.lookahead.follow(inputs.len(), bytes.as_ptr().cast(), layout.size());
         }
         let own = task * per_task..count.min((task + 1) * per_task);
         space.visit(

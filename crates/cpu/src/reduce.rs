@@ -47,7 +47,7 @@ pub fn run<T: Lane>(
     let folds_at_once = space.rows().block == 1 && is_folded(space.columns()) && steps / parts <= LONGEST_ROW;
     let totals_len = if folds_at_once { 1 } else { block_len };
     pool::try_for_each((tiles * parts).div_ceil(per_task), |task| -> Result {
-        let mut machine = Machine::<T>::new(program, inputs, &space)?;
+        let mut machine = Machine::<T>::new(program, inputs, &space, count)?;
         let mut totals = Aligned::<T>::for_overwrite(count * totals_len)?;
         for piece in task * per_task..(tiles * parts).min((task + 1) * per_task) {
             let (tile, part) = (space.advance(space.origin(), piece / parts, is_kept), piece % parts);
@@ -55,6 +55,7 @@ pub fn run<T: Lane>(
             space.visit(&tile, steps * part / parts..steps * (part + 1) / parts, is_folded, |block| {
                 machine.run(block);
                 for (output, totals) in totals.chunks_mut(totals_len).enumerate() {
+                    machine.lookahead.fetch_share();
                     match folds_at_once {
                         true => totals[0] = totals[0].combine(how, fold_block(how, machine.output(output, block))),
                         false => accumulate(how, totals, machine.output(output, block)),
