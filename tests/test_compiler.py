@@ -162,3 +162,27 @@ def test_plans_are_bounded_by_the_bytes_of_their_constants(tmp_path):
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     levels = [max(event["args"].values()) for event in events if event["ph"] == "C"]
     assert 32 << 20 < max(levels) - min(levels) < 72 << 20
+
+
+@pytest.mark.parametrize(("channels", "groups", "stride"), [(70, 1, 1), (24, 24, 1), (24, 24, 2), (3, 1, 2)])
+def test_the_gradient_of_relu_stops_even_an_infinite_one(channels, groups, stride):
+    x = np.random.default_rng(0).normal(size=(2, channels, 8, 8)).astype("float32")
+    form = {"kernel": (stride,) * 2, "stride": (stride,) * 2, "num_filter": channels, "num_group": groups}
+    graph = mx.sym.Convolution(mx.sym.var("x").relu(), mx.sym.var("w"), no_bias=True, **form)
+    data = nd.array(x)
+    data.attach_grad()
+    with autograd.record():
+        y = nd.CachedOp(graph)(data, nd.ones((channels, channels // groups, stride, stride)))
+    y.backward(nd.full(y.shape, np.inf))
+    np.testing.assert_array_equal(data.grad.asnumpy(), np.where(x > 0, np.inf, 0))
+
+
+@pytest.mark.parametrize("batch", [3, 4, 8, 27])
+def test_batch_statistics_keep_their_digits_when_the_first_picture_is_unlike_the_rest(batch):
+    x = np.random.default_rng(0).normal(1e4, 1, (batch, 5, 6, 7)).astype("float32")
+    x[0] += 50
+    x[:, 4] = 0.1
+    with autograd.train_mode():
+        _, mean, variance = nd.BatchNorm_v1(nd.array(x), *(nd.ones(5) for _ in range(4)), output_mean_var=True)
+    np.testing.assert_allclose(mean.asnumpy(), x.mean((0, 2, 3), "float64"), rtol=3e-7)
+    np.testing.assert_allclose(variance.asnumpy(), x.var((0, 2, 3), "float64"), rtol=3e-6, atol=1e-14)

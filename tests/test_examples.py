@@ -40,7 +40,7 @@ def test_fine_tuning_tells_colours_apart(tmp_path):
     net.initialize(mx.init.Xavier())
     net(mx.nd.ones((1, 3, 32, 32)))
     net.save_parameters(tmp_path / "start.params")
-    options = "--model", "mobilenet0.25", "--weights", tmp_path / "start.params", "--side", 32, "--epochs", 12
+    options = "--model", "mobilenet0.25", "--weights", tmp_path / "start.params", "--side", 64, "--epochs", 24
     assert figures("fine_tune", tmp_path / "pictures", *options, "--out", tmp_path)[-1] > 0.9
     tuned = mx.gluon.SymbolBlock.imports(tmp_path / "tuned-symbol.json", "data", tmp_path / "tuned-0000.params")
-    assert tuned(mx.nd.ones((1, 3, 32, 32))).shape == (1, 3)
+    assert tuned(mx.nd.ones((1, 3, 64, 64))).shape == (1, 3)

@@ -49,10 +49,8 @@ impl Tensor {
     pub fn normalize(&self, axes: &[usize], gamma: &Self, beta: &Self, eps: f64) -> Result<Normalized> {
         let (x, groups) = (self.detach(), self.reduced_shape(axes));
         let count = axes.iter().map(|&axis| self.shape()[axis]).product::<usize>() as f64;
-        let [sum] = sum_many([&x], &groups, |[x]| [x])?;
-        let mean = sum.map(|sum| sum / count)?;
-        let [squares] = sum_many([&x, &mean], &groups, |[x, mean]| [(x - mean).square()])?;
-        let [variance, inverse] = map_many([&squares], |[sum]| [sum / count, 1.0 / (sum / count + eps).sqrt()])?;
+        let [mean, variance] = x.moments(axes.contains(&0), &groups, count)?;
+        let inverse = variance.map(|variance| 1.0 / (variance + eps).sqrt())?;
         let (scale, shift) = (gamma.detach(), beta.detach());
         let output = match *gamma.shape() == *groups {
             true => {
@@ -67,6 +65,26 @@ impl Tensor {
         tape::record(&mut results, &[self, gamma, beta], Keep::Only(&[0, 1, 4, 5]), rule);
         let [output, mean, variance] = results;
         Ok(Normalized { output, mean, variance })
+    }
+
+    /// The mean and the variance of groups of `count` elements.
+    ///
+    /// Groups that span a batch are too large for the cache, so the mean of an eighth of the batch is found first, and
+    /// one whole pass sums the distances from that. It is within √7 deviations of the mean, so at most three bits cancel.
+    fn moments(&self, spans_batch: bool, groups: &[usize], count: f64) -> Result<[Self; 2]> {
+        let mean_of = |x: &Self, count: f64| sum_many([x], groups, |[x]| [x])?[0].map(|sum| sum / count);
+        let Some(&batch @ 4..) = self.shape().first().filter(|_| spans_batch) else {
+            let mean = mean_of(self, count)?;
+            let [squares] = sum_many([self, &mean], groups, |[x, mean]| [(x - mean).square()])?;
+            return Ok([mean, squares.map(|sum| sum / count)?]);
+        };
+        let taken = batch.div_ceil(8);
+        let guess = mean_of(&self.narrow(0, 0, taken)?, count / batch as f64 * taken as f64)?;
+        let [plain, squares] = sum_many([self, &guess], groups, |[x, guess]| [x - guess, (x - guess).square()])?;
+        map_many([&guess, &plain, &squares], |[guess, plain, squares]| {
+            let error = plain / count;
+            [guess + error, (squares / count - error.square()).max(0.0)]
+        })
     }
 }
 
