@@ -3,6 +3,8 @@
 import math
 import os
 from collections.abc import Sequence
+from itertools import chain
+from operator import attrgetter
 from typing import Any, ClassVar
 
 from .. import ndarray as nd
@@ -11,6 +13,8 @@ from ._base import LISTS, Optimizer, as_lists, register, zeros_for
 
 #: The most elements that one call updates together. All its results exist at once, before any is written back.
 _ELEMENTS_PER_CALL = 1 << 18
+_PLAIN_STATES = {nd.NDArray}, {type(None)}
+_size = attrgetter("size")
 
 
 def _unpack(state: Any) -> tuple[str, str, tuple]:
@@ -60,23 +64,32 @@ class SGD(Descent):
 
     def step(self, indices: Sequence, weights: Sequence, grads: Sequence, states: Sequence) -> None:
         self._update_count(indices)
-        scaling, rates = self._scaling(), (self._get_lrs(indices), self._get_wds(indices))
-        batches: dict[tuple[str, str, int], list] = {}
+        columns = weights, grads, states, self._get_lrs(indices), self._get_wds(indices)
+        is_plain = {*map(type, grads)} == {nd.NDArray} and {*map(type, states)} in _PLAIN_STATES
+        if is_plain and sum(map(_size, weights)) <= _ELEMENTS_PER_CALL:
+            return self._move_together(*columns)
+        batches: dict[tuple, list] = {}
         elements = 0
-        for index, weight, grad, state, lr, wd in zip(indices, weights, grads, states, *rates, strict=True):
+        for index, weight, grad, state, lr, wd in zip(indices, *columns, strict=True):
             if (size := weight.size) > _ELEMENTS_PER_CALL or grad.stype != "default":
-                self._move(index, weight, grad, state, lr=lr, wd=wd, **scaling)
+                self._move(index, weight, grad, state, lr=lr, wd=wd, **self._scaling())
                 continue
-            mixed, heavy, arrays = _unpack(state)
             elements += size
-            batch = batches.setdefault((mixed, heavy, elements // _ELEMENTS_PER_CALL), [])
-            batch.append((weight, (weight, grad, *arrays), lr, wd))
-        for (mixed, heavy, _), batch in batches.items():
-            out, groups, lrs, wds = zip(*batch, strict=True)
-            inputs = [array for group in groups for array in group]
-            options = scaling | {"momentum": self.momentum} if heavy else scaling
-            function = operator(f"multi_{mixed}sgd{heavy}_update")
-            function(*inputs, lrs=lrs, wds=wds, num_weights=len(out), out=out, **options)
+            key = *_unpack(state)[:2], elements // _ELEMENTS_PER_CALL
+            batches.setdefault(key, []).append((weight, grad, state, lr, wd))
+        for batch in batches.values():
+            self._move_together(*zip(*batch, strict=True))
+
+    def _move_together(self, weights: Sequence, grads: Sequence, states: Sequence, lrs: Any, wds: Any) -> None:
+        """One call for weights whose states have one form."""
+        mixed, heavy, _ = _unpack(states[0])
+        kept = [*zip(*(_unpack(state)[2] for state in states), strict=True)] if mixed else [states] if heavy else []
+        options = self._scaling()
+        if heavy:
+            options["momentum"] = self.momentum
+        inputs = chain.from_iterable(zip(weights, grads, *kept, strict=True))
+        function = operator(f"multi_{mixed}sgd{heavy}_update")
+        function(*inputs, lrs=lrs, wds=wds, num_weights=len(weights), out=weights, **options)
 
     def _update_impl(self, indices: Any, weights: Any, grads: Any, states: Any, multi_precision: bool = False) -> None:
         """What subclasses that were written for MXNet call. The states show whether there are float32 copies."""

@@ -6,6 +6,7 @@ from typing import Any
 from .. import _core
 from ..base import MXNetError
 from ..context import Context
+from ..ndarray import NDArray
 from . import _pickles
 from ._base import Optimizer, as_lists
 from ._descent import Descent
@@ -33,7 +34,8 @@ class Updater:
         if not indices:
             return
         optimizer, synced = self.optimizer, self.states_synced
-        grads, weights = [array.as_nd_ndarray() for array in grads], [array.as_nd_ndarray() for array in weights]
+        if {*map(type, grads), *map(type, weights)} != {NDArray}:
+            grads, weights = [array.as_nd_ndarray() for array in grads], [array.as_nd_ndarray() for array in weights]
         optimizer._set_current_context(weights[0]._device[1])
         states = [
             self.states[key] if synced.get(key) and key in self.states else self._prepare(key, array)
