@@ -11,9 +11,10 @@ use std::array::from_fn;
 
 use fearless_simd::prelude::*;
 
+use super::Matrix;
+use super::blocks::TALLEST_BAND;
 use super::pack::Panels;
 use super::tile::{Tile, has_32_registers};
-use super::{Matrix, TALLEST_BAND};
 use crate::simd::{MAX_LANES, Real, lanes, load, prefetch, splat, store};
 use crate::vectorized;
 
