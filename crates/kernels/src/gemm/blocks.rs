@@ -49,7 +49,7 @@ fn split(height: usize, depth: usize, panels: Panels, count: usize, packed: bool
         return (1, 1);
     }
     let tiles = height.div_ceil(MAX_ROWS);
-    let splits_evenly = count % threads == 0 || count >= 6 * threads;
+    let splits_evenly = count.is_multiple_of(threads) || count >= 6 * threads;
     let by_panels_is_less = height * depth + (height * panels.columns / 2).min(CACHED) < depth * panels.columns;
     if by_panels_is_less && (splits_evenly || tiles < 4 * threads) {
         return ((threads / count).clamp(1, tiles), count.min(8 * threads));
