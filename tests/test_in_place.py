@@ -1,5 +1,7 @@
 """Large arrays are updated in their own memory, and nothing that holds an old value can tell."""
 
+import resource
+
 import numpy as np
 import pytest
 from mxnet import MXNetError, autograd, nd
@@ -97,3 +99,15 @@ def test_a_list_with_one_bad_gradient_changes_no_weight():
         nd.multi_sgd_update(x, grad, y, grad[1:], lrs=(1, 1), wds=(0, 0), num_weights=2, out=(x, y))
     check(x, a)
     check(y, b)
+
+
+def test_a_large_temporary_reuses_the_pages_of_the_last():
+    x = nd.ones(1 << 24)
+
+    def faults():
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        (x + 1).wait_to_read()
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+    # New memory would take 32 faults a step in huge pages, and 16,384 in small ones.
+    assert min(faults() for _ in range(10)) < 16

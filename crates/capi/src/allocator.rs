@@ -5,10 +5,13 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::ffi::CStr;
 use std::sync::LazyLock;
 
+use libmimalloc_sys::{mi_option_arena_purge_immediate_size, mi_option_set_default};
 use mimalloc::MiMalloc;
 
-/// It is read without allocating.
+/// It is read before the first allocation, and without making one. That is also when mimalloc is set up.
 static USES_SYSTEM: LazyLock<bool> = LazyLock::new(|| {
+    // SAFETY: this only sets a number, which is in KiB.
+    unsafe { mi_option_set_default(mi_option_arena_purge_immediate_size, remx::LARGEST_KEPT_KIB.into()) };
     // SAFETY: the name ends with a zero, and so does any value.
     unsafe { libc::getenv(c"REMX_ALLOCATOR".as_ptr()).as_ref().is_some_and(|value| CStr::from_ptr(value) == c"system") }
 });

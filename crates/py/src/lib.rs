@@ -17,6 +17,7 @@ mod subscript;
 mod symbol;
 mod text;
 
+use libmimalloc_sys::{mi_option_arena_purge_immediate_size, mi_option_set_default};
 use pyo3::prelude::*;
 
 /// It keeps freed pages at hand, so that the buffers of one training step serve the next.
@@ -25,6 +26,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[pymodule(gil_used = true)]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    // SAFETY: this only sets a number, which is in KiB.
+    unsafe { mi_option_set_default(mi_option_arena_purge_immediate_size, remx::LARGEST_KEPT_KIB.into()) };
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<array::PyArray>()?;
     module.add_class::<symbol::PySymbol>()?;

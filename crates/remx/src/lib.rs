@@ -43,3 +43,7 @@ pub fn wait_all() -> Result {
     gpu::wait_all()?;
     failure::take_unseen().map_or(Ok(()), Err)
 }
+
+/// The largest freed block that an allocator should keep for a while, in KiB. mimalloc's own limit is 32 MiB, so each
+/// step on a large batch would get its activations from the system again, page by page.
+pub const LARGEST_KEPT_KIB: i32 = 512 << 10;
