@@ -39,6 +39,11 @@ pub(super) fn parts_of_depth(height: usize, panels: Panels) -> usize {
     1 << most.clamp(1, 16).ilog2()
 }
 
+/// The most depth that a block has. Were it chosen for a task's share, the number of threads would change the sums.
+fn deepest(panels: Panels) -> usize {
+    DEPTH.min(panels.block_len() / WIDE.min(panels.count() * panels.width))
+}
+
 /// How many ways to split the rows and `count` gangs of panels. Split by rows, each thread reads the whole of the right matrix.
 /// Split by panels, it reads the whole of the left one, and the next layer finds half of its rows in another core's
 /// cache, as far as they fit there. A plain right matrix should not be packed many times over.
@@ -67,6 +72,7 @@ pub(super) struct Product<'a, T: Real> {
     gang: Option<usize>,
     /// The part of the depth to sum over.
     depth: Range<usize>,
+    deepest: usize,
     epilogue: Epilogue<'a, T>,
     out: Disjoint<'a, T>,
     start: usize,
@@ -103,7 +109,18 @@ impl<'a, T: Real> Product<'a, T> {
         out: Output<'a, T>,
     ) -> Self {
         let (gang, Output { data, start, rows }) = (zeros::gang(left, panels), out);
-        Self { left, right, panels, gang, depth, epilogue, start, rows, out: Disjoint::new(data) }
+        Self {
+            left,
+            right,
+            panels,
+            gang,
+            depth,
+            deepest: deepest(panels),
+            epilogue,
+            start,
+            rows,
+            out: Disjoint::new(data),
+        }
     }
 
     /// The `index`th of `parts` nearly equal ranges of some panels, with no gang cut.
@@ -140,7 +157,7 @@ impl<'a, T: Real> Product<'a, T> {
     fn run(&self, rows: Range<usize>, panels: Range<usize>) -> Result {
         let (width, block_len) = (self.panels.width, self.panels.block_len());
         let is_transposed = self.left.columns.step() != 1;
-        let deepest = if is_transposed { STRIDED_DEPTH } else { DEPTH.min(block_len / WIDE.min(panels.len() * width)) };
+        let deepest = if is_transposed { STRIDED_DEPTH } else { self.deepest };
         let slice_depth = self.depth.len().div_ceil(self.depth.len().div_ceil(deepest).max(1)).max(1);
         // Masks cover up to 64 steps.
         let slice_depth = slice_depth.next_multiple_of(if is_transposed && self.gang.is_some() { 64 } else { 1 });
