@@ -111,6 +111,33 @@ fn products_of_tall_transposed_matrices() {
 }
 
 #[test]
+fn products_of_a_few_rows_by_a_large_transposed_matrix() {
+    let rng = &mut Rng::with_seed(13);
+    for case in 0..12 {
+        let (rows, most) = (rng.usize(2..=48), [[500, 200], [2600, 150], [400, 1500]][case % 3]);
+        let sizes = [rows, rng.usize(384..=most[0]), rng.usize(144..=most[1])];
+        check_product::<f32>(rng, sizes, [false, true], false, 0.0);
+        check_product::<f64>(rng, sizes, [false, true], false, 0.0);
+    }
+}
+
+#[test]
+fn packing_a_weight_beforehand_leaves_a_layer_s_sums_as_they_were() {
+    let rng = &mut Rng::with_seed(14);
+    for [m, k, n] in [[2, 130, 50], [20, 1100, 701], [33, 2500, 128], [9, 1100, 48]].repeat(10) {
+        let (x, weight, finish) = (values::<f32>(rng, m * k), values::<f32>(rng, n * k), Finish::new(rng, m, n));
+        let (left, right) = (Matrix::row_major(&x, m, k), Matrix::row_major(&weight, n, k).transposed());
+        let packed = Packed::new(1, |_| right.clone()).unwrap();
+        let [first, later] = [Right::Plain(&right), Right::Packed(&packed, 0)].map(|right| {
+            let mut out = unwritten(m * n);
+            gemm::multiply(&left, right, finish.fast(), Output::row_major(&mut out, m, n)).unwrap();
+            out
+        });
+        assert_eq!(first, later);
+    }
+}
+
+#[test]
 fn products_with_many_zeros() {
     let rng = &mut Rng::with_seed(10);
     for case in 0..24 {

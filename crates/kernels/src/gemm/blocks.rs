@@ -123,6 +123,11 @@ impl<'a, T: Real> Product<'a, T> {
         }
     }
 
+    /// Cuts the depth where a product with other panels does, so that its sums are rounded alike.
+    pub fn cut_as_for(self, panels: Panels) -> Self {
+        Self { deepest: deepest(panels), ..self }
+    }
+
     /// The `index`th of `parts` nearly equal ranges of some panels, with no gang cut.
     fn share(&self, panels: &Range<usize>, parts: usize, index: usize) -> Range<usize> {
         let gang = self.gang.unwrap_or(1);

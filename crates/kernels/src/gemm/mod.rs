@@ -3,10 +3,11 @@
 //! The right matrix is packed into panels, a few vectors wide. The innermost kernel broadcasts the elements of the
 //! left one straight from where they are, and as its rows and columns are [`Grid`]s, it can be a transposed matrix or
 //! the patches of an image. Only a transposed one that meets many panels, or has many zeros, is copied first.
-//! [`blocks`] cuts the work to fit the caches.
+//! [`blocks`] cuts the work to fit the caches, and [`thin`] has the factors change sides where that saves packing.
 
 mod blocks;
 mod pack;
+mod thin;
 mod tile;
 mod zeros;
 
@@ -123,6 +124,11 @@ pub fn multiply<T: Real>(left: &Matrix<T>, right: Right<T>, epilogue: Epilogue<T
     assert!(epilogue.residual.is_none_or(|residual| residual.len() == out.data.len()));
     if height == 0 || panels.columns == 0 {
         return Ok(());
+    }
+    if let Right::Plain(right) = right
+        && thin::suits(left, right)
+    {
+        return thin::multiply(left, right, epilogue, out);
     }
     let Epilogue { scale, shift, residual, clamp, .. } = epilogue;
     let is_bare = scale.or(shift).or(residual).is_none() && clamp.is_none();
