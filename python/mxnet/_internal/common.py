@@ -120,6 +120,16 @@ logical_or = _test("logical_or", "either is not zero", lambda a, b: a or b)
 logical_xor = _test("logical_xor", "exactly one is zero", lambda a, b: bool(a) != bool(b))
 
 
+def matmul(lhs: Any, rhs: Any) -> Any:
+    """`lhs @ rhs`, by NumPy's rules: the last two axes are matrices, and the others broadcast."""
+    symbolic = isinstance(lhs, _core.Symbol)
+    if not isinstance(rhs, _core.Symbol if symbolic else _core.Array):
+        raise TypeError(f"@ needs two NDArrays or two symbols, not {type(lhs).__name__} and {type(rhs).__name__}")
+    # `dot` is the same up to two axes, and has kernels for sparse matrices.
+    is_dot = not symbolic and {lhs.stype, rhs.stype} != {"default"} and max(lhs.ndim, rhs.ndim) == 2
+    return operator("dot" if is_dot else "_npi_matmul", symbolic)(lhs, rhs)
+
+
 def power(base: Any, exp: Any) -> Any:
     """`base` to the power `exp`, element by element. Either operand may be a number."""
     return _power(base, exp)

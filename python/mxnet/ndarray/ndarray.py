@@ -141,6 +141,34 @@ class NDArray(_core.Array):
             raise ValueError(f"an array of shape {self.shape} is not a single number")
         return self.asnumpy().flat[0]
 
+    def _readable(self) -> np.ndarray:
+        """`asnumpy`, with bfloat16 widened, since NumPy cannot read it as numbers."""
+        return (self.astype(mx_real_t) if self.dtype == bfloat16 else self).asnumpy()
+
+    def item(self, *args: Any) -> Any:
+        """The only element, or the one at a position, as a Python number."""
+        return self._readable().item(*args)
+
+    def tolist(self) -> Any:
+        """The elements as nested lists of Python numbers."""
+        return self._readable().tolist()
+
+    def _number(self) -> Any:
+        if self.size != 1:
+            raise TypeError(f"an array of shape {self.shape} is not a single number")
+        return self.item()
+
+    def __float__(self) -> float:
+        return float(self._number())
+
+    def __int__(self) -> int:
+        return int(self._number())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._number(), spec) if spec else str(self)
+
+    __matmul__ = common.matmul
+
     def astype(self, dtype: Any, copy: bool = True) -> Any:
         """A copy with elements of another type; or without `copy`, the array itself if it has that type."""
         code = dtype_code(dtype)
@@ -285,8 +313,7 @@ class NDArray(_core.Array):
         return op.abs(self)
 
     def __repr__(self) -> str:
-        values = (self.astype(mx_real_t) if self.dtype == bfloat16 else self).asnumpy()
-        return f"\n{values}\n<{type(self).__name__} {'x'.join(map(str, self.shape))} @{self.context}>"
+        return f"\n{self._readable()}\n<{type(self).__name__} {'x'.join(map(str, self.shape))} @{self.context}>"
 
     def __reduce__(self) -> tuple:
         return type(self), (None,), self.__getstate__()

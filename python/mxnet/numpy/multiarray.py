@@ -94,25 +94,6 @@ class ndarray(Methods, NDArray):  # type: ignore[misc]
         """Sets every element."""
         self[...] = value
 
-    def item(self, *args: Any) -> Any:
-        """The only element, or the one at a position, as a Python number."""
-        return self.asnumpy().item(*args)
-
-    def tolist(self) -> Any:
-        """The elements as nested lists."""
-        return self.asnumpy().tolist()
-
-    def _number(self) -> Any:
-        if self.size != 1:
-            raise TypeError(f"an array of shape {self.shape} is not a single number")
-        return self.item()
-
-    def __float__(self) -> float:
-        return float(self._number())
-
-    def __int__(self) -> int:
-        return int(self._number())
-
     def __index__(self) -> int:
         if self.ndim or self.dtype.kind not in "iu":
             raise TypeError(f"only an integer with no axes is an index, not {self.dtype} of shape {self.shape}")

@@ -72,6 +72,7 @@ class Symbol(_core.Symbol):
     __truediv__, __rtruediv__ = common.divide, _reflected(common.divide)
     __mod__, __rmod__ = common.modulo, _reflected(common.modulo)
     __pow__, __rpow__ = common.power, _reflected(common.power)
+    __matmul__ = common.matmul
     __eq__, __ne__ = common.equal, common.not_equal
     __lt__, __le__, __gt__, __ge__ = common.lesser, common.lesser_equal, common.greater, common.greater_equal
     __hash__ = _core.Symbol.__hash__

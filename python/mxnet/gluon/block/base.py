@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from ... import _core, ndarray
+from ...base import MXNetError
 from .. import _loading
 from ..parameter import Parameter, ParameterDict
 from ..utils import HookHandle, _indent
@@ -24,6 +25,19 @@ def _blocks_in(value: Any) -> Iterator["Block"]:
     elif isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _blocks_in(item)
+
+
+def _name_layer(error: MXNetError, block: "Block") -> None:
+    """Ends an error's message with the innermost block that it has left, and that one's path from this block."""
+    if len(error.args) != 1:
+        return
+    # Only text and a number are kept, since a loader's worker pickles its error.
+    first = (str(error), f"{type(block).__name__} '{block.name}'", id(block))
+    message, layer, identity = vars(error).setdefault("_layer", first)
+    path = next((path for path, inner in block._walk() if id(inner) == identity), None)
+    if path is not None:
+        place = f", at {path.removesuffix('.')} in {type(block).__name__}" if path else ""
+        error.args = (f"{message}\nThe layer is {layer}{place}.",)
 
 
 class Block:
@@ -72,11 +86,15 @@ class Block:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Runs `forward`, between the hooks."""
-        if not (self._forward_pre_hooks or self._forward_hooks):
-            return self.forward(*args, **kwargs)
-        for hook in list(self._forward_pre_hooks.values()):
-            hook(self, args)
-        out = self.forward(*args, **kwargs)
+        try:
+            if not (self._forward_pre_hooks or self._forward_hooks):
+                return self.forward(*args, **kwargs)
+            for hook in list(self._forward_pre_hooks.values()):
+                hook(self, args)
+            out = self.forward(*args, **kwargs)
+        except MXNetError as error:
+            _name_layer(error, self)
+            raise
         for hook in list(self._forward_hooks.values()):
             hook(self, args, out)
         return out
@@ -340,5 +358,5 @@ class Block:
             child.register_op_hook(callback, monitor_all)
 
     def summary(self, *inputs: Any) -> None:
-        """Runs the block, which must not be hybridized, and prints each layer's output shape and parameter count."""
-        print(summary.table(self, inputs))
+        """Runs the block, and prints each layer's output shape and parameter count. A notebook shows a table."""
+        summary.show(self, inputs)

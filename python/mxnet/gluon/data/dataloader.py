@@ -3,7 +3,7 @@
 import functools
 import os
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from multiprocessing.pool import AsyncResult
 from multiprocessing.reduction import ForkingPickler  # noqa: F401 - libraries import it from here
 from typing import Any, Self
@@ -27,8 +27,24 @@ def _columns(examples: Any) -> Iterator[tuple]:
     return zip(*examples, strict=True)
 
 
+def _by_key(examples: Any) -> dict[Any, list]:
+    """The values of all the examples under each of their keys."""
+    for example in examples:
+        if not isinstance(example, Mapping) or example.keys() != examples[0].keys():
+            found = list(example) if isinstance(example, Mapping) else f"is a {type(example).__name__}"
+            raise ValueError(f"one example of a batch has the keys {list(examples[0])}, and another {found}")
+    return {key: [example[key] for example in examples] for key in examples[0]}
+
+
 def default_batchify_fn(data: Any) -> Any:
-    """Stacks examples along a new first axis. Tuples give a list, with a batch for each of their parts."""
+    """Stacks examples along a new first axis.
+
+    Tuples give a list, and dictionaries a dictionary, with a batch for each of their parts. Texts stay a list.
+    """
+    if isinstance(data[0], Mapping):
+        return {key: default_batchify_fn(parts) for key, parts in _by_key(data).items()}
+    if isinstance(data[0], str | bytes):
+        return list(data)
     if isinstance(data[0], tuple):
         return [default_batchify_fn(parts) for parts in _columns(data)]
     if isinstance(data[0], nd.NDArray):
@@ -44,6 +60,8 @@ default_mp_batchify_fn = default_batchify_fn
 
 
 def _as_in_context(data: Any, ctx: Context) -> Any:
+    if isinstance(data, dict):
+        return {key: _as_in_context(part, ctx) for key, part in data.items()}
     if isinstance(data, list | tuple):
         return [_as_in_context(part, ctx) for part in data]
     return data.as_in_context(ctx) if isinstance(data, nd.NDArray) else data

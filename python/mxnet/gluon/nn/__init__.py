@@ -1,10 +1,11 @@
 """The layers of neural networks."""
 
 from ..block import Block, HybridBlock, SymbolBlock
-from . import activations, basic_layers, conv_layers
+from . import activations, basic_layers, conv_layers, transformer_layers
 from .activations import *
 from .basic_layers import *
 from .conv_layers import *
+from .transformer_layers import *
 
 #: The layers that MXNet 2.0 moved here, by their place in `gluon.contrib`, which is built on this package.
 _MOVED = dict.fromkeys(["PixelShuffle1D", "PixelShuffle2D", "PixelShuffle3D", "SyncBatchNorm"], "nn")

@@ -8,6 +8,7 @@ from typing import Any
 
 from ... import ndarray, symbol
 from ..._internal.recurrent import GATES, FlatLayout
+from ...base import MXNetValueError
 from ...util import is_np_shape
 from .._kinds import as_kind, classic, is_numpy, tensor_types
 from .._loading import CheckpointMismatch
@@ -147,7 +148,9 @@ class _RNNLayer(HybridBlock):
         if F is ndarray:
             needed = [info["shape"] for info in self.state_info(sequence.shape[1])]
             if (given := [state.shape for state in states]) != needed:
-                raise ValueError(f"the states have shapes {given}, but inputs of shape {inputs.shape} need {needed}")
+                raise MXNetValueError(
+                    f"the states have shapes {given}, but inputs of shape {inputs.shape} need {needed}"
+                )
         parts = [params[name].reshape(-1) for name in self._flat_layout.shapes(self._input_size)]
         packed = F._internal._rnn_param_concat(*parts, dim=0)
         outputs, *states = F.RNN(
