@@ -1,4 +1,15 @@
-"""remx, the successor to Apache MXNet. It keeps MXNet's interface, and so its name for imports."""
+"""remx, the successor to Apache MXNet. It keeps MXNet's interface, and so its name for imports.
+
+The examples in its docstrings assume `import mxnet as mx`, `import numpy as np`, `from mxnet import autograd, gluon,
+nd, sym` and `from mxnet.gluon import nn`.
+
+Examples
+--------
+>>> mx.__version__
+'1.9.1'
+>>> (mx.nd.arange(3) * 2).tolist()
+[0.0, 2.0, 4.0]
+"""
 
 from . import _core
 from ._internal import hooks as _hooks

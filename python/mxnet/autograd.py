@@ -1,4 +1,14 @@
-"""Automatic differentiation of arrays."""
+"""Automatic differentiation of arrays.
+
+Examples
+--------
+>>> x = nd.array([3])
+>>> x.attach_grad()
+>>> with autograd.record():
+...     y = x**3
+>>> autograd.grad(y, [x])[0].tolist()
+[27.0]
+"""
 
 from typing import Any
 
@@ -33,7 +43,18 @@ class _RecordingStateScope:
 
 
 def record(train_mode: bool = True) -> _RecordingStateScope:
-    """A `with` block whose operators are kept for `backward`."""
+    """A `with` block whose operators are kept for `backward`.
+
+    Examples
+    --------
+    >>> x = nd.array([3, 5])
+    >>> x.attach_grad()
+    >>> with autograd.record():
+    ...     y = (x * x).sum()
+    >>> y.backward()
+    >>> x.grad.tolist()
+    [6.0, 10.0]
+    """
     return _RecordingStateScope(True, train_mode)
 
 

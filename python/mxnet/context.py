@@ -1,4 +1,11 @@
-"""Where arrays live."""
+"""Where arrays live.
+
+Examples
+--------
+>>> with mx.cpu(1):
+...     nd.ones(3).context
+cpu(1)
+"""
 
 from typing import ClassVar
 
@@ -60,7 +67,13 @@ Context._default_ctx = Context._current
 
 
 def cpu(device_id: int = 0) -> Context:
-    """A context in the host's memory."""
+    """A context in the host's memory.
+
+    Examples
+    --------
+    >>> nd.ones(3, ctx=mx.cpu()).context
+    cpu(0)
+    """
     return Context("cpu", device_id)
 
 
@@ -70,7 +83,14 @@ def cpu_pinned(device_id: int = 0) -> Context:
 
 
 def gpu(device_id: int = 0) -> Context:
-    """A GPU's context. If there is no such GPU, making an array there is an error that says how to get one."""
+    """A GPU's context. If there is no such GPU, making an array there is an error that says how to get one.
+
+    Examples
+    --------
+    >>> contexts = [mx.gpu(number) for number in range(mx.num_gpus())] or [mx.cpu()]
+    >>> mx.gpu(1)
+    gpu(1)
+    """
     return Context("gpu", device_id)
 
 

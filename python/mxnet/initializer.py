@@ -1,4 +1,12 @@
-"""Ways to give parameters their first values."""
+"""Ways to give parameters their first values.
+
+Examples
+--------
+>>> layer = nn.Dense(2, in_units=1, bias_initializer=mx.init.Constant(5))
+>>> layer.initialize(mx.init.One())
+>>> layer.weight.data().tolist(), layer.bias.data().tolist()
+([[1.0], [1.0]], [5.0, 5.0])
+"""
 
 import json
 import logging
@@ -77,6 +85,16 @@ class Initializer:
     """Fills a parameter in the way that its name calls for: biases with zeros, say. Subclasses define `_init_weight`.
 
     The keyword arguments are what `dumps` records.
+
+    Examples
+    --------
+    >>> class Diagonal(mx.init.Initializer):
+    ...     def _init_weight(self, name, arr):
+    ...         arr[:] = nd.eye(*arr.shape)
+    >>> layer = nn.Dense(2, in_units=2)
+    >>> layer.initialize(Diagonal())
+    >>> layer.weight.data().tolist()
+    [[1.0, 0.0], [0.0, 1.0]]
     """
 
     _verbose = False
@@ -173,7 +191,17 @@ create = registry.get_create_func(Initializer, "initializer")
 
 
 class Load:
-    """Copies values by name from a dict or a file of arrays, and leaves other parameters to `default_init`."""
+    """Copies saved values into the parameters of their names, whose shapes they need.
+
+    Parameters
+    ----------
+    param
+        A dict of arrays, or the name of a file of them. `arg:` and `aux:` before a name are dropped.
+    default_init
+        What fills the other parameters. Without it, one of those is an error.
+    verbose
+        Whether each parameter is logged.
+    """
 
     def __init__(self, param: Any, default_init: Any = None, verbose: bool = False) -> None:
         arrays = ndarray.load(param) if isinstance(param, str | os.PathLike) else param
@@ -198,7 +226,15 @@ class Load:
 
 
 class Mixed:
-    """Uses the initializer of the first regular expression that matches the start of a parameter's name."""
+    """Uses the initializer of the first regular expression that matches the start of a parameter's name.
+
+    Parameters
+    ----------
+    patterns
+        The regular expressions, in order. A name that none matches is an error, so `'.*'` often comes last.
+    initializers
+        One for each pattern.
+    """
 
     def __init__(self, patterns: Sequence[str], initializers: Sequence[Any]) -> None:
         _check_lengths(patterns=patterns, initializers=initializers)
@@ -214,7 +250,15 @@ class Mixed:
 @register
 @alias("zeros")
 class Zero(Initializer):
-    """Fills weights with zeros."""
+    """Fills weights with zeros.
+
+    Examples
+    --------
+    >>> layer = nn.Dense(1, in_units=2)
+    >>> layer.initialize(mx.init.Zero())
+    >>> layer.weight.data().tolist()
+    [[0.0, 0.0]]
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -235,7 +279,20 @@ class One(Initializer):
 
 @register
 class Constant(Initializer):
-    """Fills weights with a number, or with an array that broadcasts to them."""
+    """Fills weights with given values.
+
+    Parameters
+    ----------
+    value
+        A number, or an array that broadcasts to each weight's shape.
+
+    Examples
+    --------
+    >>> layer = nn.Dense(1, in_units=2)
+    >>> layer.initialize(mx.init.Constant(0.5))
+    >>> layer.weight.data().tolist()
+    [[0.5, 0.5]]
+    """
 
     def __init__(self, value: Any) -> None:
         super().__init__(value=value)
@@ -247,7 +304,20 @@ class Constant(Initializer):
 
 @register
 class Uniform(Initializer):
-    """Draws weights evenly from between `-scale` and `scale`."""
+    """Draws weights evenly from between `-scale` and `scale`.
+
+    Parameters
+    ----------
+    scale
+        The largest size of a value.
+
+    Examples
+    --------
+    >>> layer = nn.Dense(100, in_units=100)
+    >>> layer.initialize(mx.init.Uniform(0.5))
+    >>> round(layer.weight.data().max().item(), 1)
+    0.5
+    """
 
     def __init__(self, scale: float = 0.07) -> None:
         super().__init__(scale=scale)
@@ -259,7 +329,20 @@ class Uniform(Initializer):
 
 @register
 class Normal(Initializer):
-    """Draws weights from a normal distribution around zero, with standard deviation `sigma`."""
+    """Draws weights from a normal distribution around zero.
+
+    Parameters
+    ----------
+    sigma
+        The standard deviation.
+
+    Examples
+    --------
+    >>> layer = nn.Dense(100, in_units=100)
+    >>> layer.initialize(mx.init.Normal(0.5))
+    >>> round(layer.weight.data().asnumpy().std().item(), 1)
+    0.5
+    """
 
     def __init__(self, sigma: float = 0.01) -> None:
         super().__init__(sigma=sigma)
@@ -271,7 +354,17 @@ class Normal(Initializer):
 
 @register
 class Orthogonal(Initializer):
-    """Makes each weight `scale` times a random matrix with orthonormal rows, or columns if those are fewer."""
+    """Makes each weight `scale` times a random matrix with orthonormal rows, or columns if those are fewer.
+
+    The matrix has a row for each position of the weight's first axis, and the other axes make its columns.
+
+    Parameters
+    ----------
+    scale
+        The length of those rows or columns.
+    rand_type
+        The noise that the matrix is made from: `'uniform'` or `'normal'`.
+    """
 
     def __init__(self, scale: float = 1.414, rand_type: str = "uniform") -> None:
         super().__init__(scale=scale, rand_type=rand_type)
@@ -289,8 +382,23 @@ class Orthogonal(Initializer):
 class Xavier(Initializer):
     """Draws weights on the scale `sqrt(magnitude / fan)`, which keeps signals the same size from layer to layer.
 
-    `rnd_type` is `'uniform'` or `'gaussian'`. The fan counts a unit's inputs, its outputs or the mean of both, as
-    `factor_type` is `'in'`, `'out'` or `'avg'`.
+    A weight has the shape (outputs, inputs, ...). Any further axes are a window, whose size multiplies the fan.
+
+    Parameters
+    ----------
+    rnd_type
+        `'uniform'`, for which the scale is the largest size, or `'gaussian'`, for which it is the deviation.
+    factor_type
+        What the fan counts: a unit's inputs (`'in'`), its outputs (`'out'`) or the mean of both (`'avg'`).
+    magnitude
+        The numerator under the root.
+
+    Examples
+    --------
+    >>> layer = nn.Dense(100, in_units=50)
+    >>> layer.initialize(mx.init.Xavier("gaussian", "in", magnitude=2))
+    >>> round(layer.weight.data().asnumpy().std().item(), 1)
+    0.2
     """
 
     def __init__(self, rnd_type: str = "uniform", factor_type: str = "avg", magnitude: float = 3) -> None:
@@ -311,7 +419,15 @@ class Xavier(Initializer):
 
 @register
 class MSRAPrelu(Xavier):
-    """He's form of `Xavier`, for layers that are followed by a rectifier with some `slope` below zero."""
+    """He's form of `Xavier`, for layers that are followed by a rectifier with some `slope` below zero.
+
+    Parameters
+    ----------
+    factor_type
+        What the fan counts: `'in'`, `'out'` or `'avg'`.
+    slope
+        The rectifier's slope, which is 0 for a ReLU. The variance is `2 / ((1 + slope²) * fan)`.
+    """
 
     def __init__(self, factor_type: str = "avg", slope: float = 0.25) -> None:
         super().__init__("gaussian", factor_type, 2 / (1 + slope * slope))
@@ -320,7 +436,10 @@ class MSRAPrelu(Xavier):
 
 @register
 class Bilinear(Initializer):
-    """Makes the kernel with which a deconvolution does bilinear upsampling."""
+    """Makes the kernel with which a deconvolution does bilinear upsampling.
+
+    The weight has four axes, and each of its filters, in the last two, becomes the same pyramid.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -330,7 +449,13 @@ class Bilinear(Initializer):
 
 @register
 class LSTMBias(Initializer):
-    """Fills the bias of an LSTM with zeros, except for `forget_bias` at the forget gate."""
+    """Fills the bias of an LSTM with zeros, except for `forget_bias` at the forget gate.
+
+    Parameters
+    ----------
+    forget_bias
+        The value of the second quarter of the bias. Above 0, the cell starts out keeping its memory.
+    """
 
     def __init__(self, forget_bias: float = 1.0) -> None:
         super().__init__(forget_bias=forget_bias)
@@ -344,7 +469,17 @@ class LSTMBias(Initializer):
 
 @register
 class FusedRNN(Initializer):
-    """Fills the flat parameters of the `RNN` operator gate by gate, with `init` or else the model's initializer."""
+    """Fills the flat parameters of the `RNN` operator gate by gate, with `init` or else the model's initializer.
+
+    Parameters
+    ----------
+    init
+        An initializer, its name, or `None`.
+    num_hidden, num_layers, mode, bidirectional
+        The operator's `state_size` and its other attributes, from which the shape of each piece follows.
+    forget_bias
+        The value of the biases of an LSTM's forget gates.
+    """
 
     def __init__(
         self,

@@ -14,7 +14,22 @@ _REGISTERED: dict[str, Callable[..., "CustomOpProp"]] = {}
 
 
 class CustomOp:
-    """The computation of a custom operator. It runs on the caller's thread, and may use any of `nd`."""
+    """The computation of a custom operator. It runs on the caller's thread, and may use any of `nd`.
+
+    Examples
+    --------
+    >>> class Halve(mx.operator.CustomOp):
+    ...     def forward(self, is_train, req, in_data, out_data, aux):
+    ...         self.assign(out_data[0], req[0], in_data[0] / 2)
+    ...     def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+    ...         self.assign(in_grad[0], req[0], out_grad[0] / 2)
+    >>> @mx.operator.register("halve")
+    ... class HalveProp(mx.operator.CustomOpProp):
+    ...     def create_operator(self, ctx, shapes, dtypes):
+    ...         return Halve()
+    >>> nd.Custom(nd.array([6]), op_type="halve").tolist()
+    [3.0]
+    """
 
     def forward(self, is_train: bool, req: list[str], in_data: list, out_data: list, aux: list) -> None:
         """Writes `out_data` with `assign`."""
@@ -31,7 +46,20 @@ class CustomOp:
 
 
 class CustomOpProp:
-    """Describes a custom operator. Its constructor gets the operator's attributes, as strings."""
+    """Describes a custom operator. Its constructor gets the operator's attributes, as strings.
+
+    Examples
+    --------
+    >>> @mx.operator.register("histogram_of_rows")
+    ... class HistogramProp(mx.operator.CustomOpProp):
+    ...     def __init__(self, bins):
+    ...         super().__init__()
+    ...         self.bins = int(bins)
+    ...     def infer_shape(self, in_shape):
+    ...         return in_shape, [(in_shape[0][0], self.bins)], []
+    >>> sym.Custom(sym.var("x"), op_type="histogram_of_rows", bins=4).infer_shape(x=(8, 100))[1]
+    [(8, 4)]
+    """
 
     def __init__(self, need_top_grad: bool = True) -> None:
         self.need_top_grad_ = need_top_grad
@@ -77,7 +105,17 @@ class CustomOpProp:
 
 
 def register(reg_name: str) -> Callable[[Any], Any]:
-    """A decorator that lets `nd.Custom` and `sym.Custom` find a `CustomOpProp` as `op_type=reg_name`."""
+    """A decorator that lets `nd.Custom` and `sym.Custom` find a `CustomOpProp` as `op_type=reg_name`.
+
+    Examples
+    --------
+    >>> @mx.operator.register("pair")
+    ... class PairProp(mx.operator.CustomOpProp):
+    ...     def list_arguments(self):
+    ...         return ["left", "right"]
+    >>> sym.Custom(op_type="pair", name="both").list_arguments()
+    ['both_left', 'both_right']
+    """
 
     def decorate(prop_cls: Any) -> Any:
         _REGISTERED[reg_name] = prop_cls

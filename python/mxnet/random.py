@@ -12,6 +12,14 @@ def seed(seed_state: int, ctx: Any = "all") -> None:
     """Makes the draws that follow repeatable, on every device or on one.
 
     As in MXNet, all CPU contexts are one device, and seeding a GPU also seeds the CPU, where initializers draw.
+
+    Examples
+    --------
+    >>> mx.random.seed(7)
+    >>> first = nd.random.uniform().item()
+    >>> mx.random.seed(7)
+    >>> nd.random.uniform().item() == first
+    True
     """
     if not isinstance(seed_state, integer_types):
         raise ValueError(f"the seed is {seed_state!r}, but needs to be an integer")

@@ -91,7 +91,8 @@ def _binary(name: str, doc: str, on_numbers: Callable, same: str, broadcast: str
         return operator(same if symbolic else f"broadcast_{broadcast}", symbolic)(lhs, rhs)
 
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"{doc}, element by element. Either operand may be a number."
+    example = f">>> nd.{name}(nd.array([1, 2, 4]), 2).tolist()\n{[float(on_numbers(x, 2)) for x in (1, 2, 4)]}"
+    function.__doc__ = f"{doc}, element by element. Either operand may be a number.\n\nExamples\n--------\n{example}"
     return function
 
 
@@ -131,7 +132,13 @@ def matmul(lhs: Any, rhs: Any) -> Any:
 
 
 def power(base: Any, exp: Any) -> Any:
-    """`base` to the power `exp`, element by element. Either operand may be a number."""
+    """`base` to the power `exp`, element by element. Either operand may be a number.
+
+    Examples
+    --------
+    >>> nd.power(2, nd.array([3, -1])).tolist()
+    [8.0, 0.5]
+    """
     return _power(base, exp)
 
 

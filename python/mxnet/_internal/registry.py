@@ -13,6 +13,7 @@ from .. import _core
 from ..attribute import AttrScope
 from ..base import _Null
 from ..name import NameManager
+from .docstrings import operator_examples
 
 NAMES: frozenset[str] = frozenset(_core.operator_names())
 
@@ -80,6 +81,8 @@ def docstring(function: Any) -> str:
         need = "required" if default is None else f"default {default}" if default else "optional"
         lines.append(f"{name} : {values}; {need}")
         lines += [f"    {line.strip()}" for line in meaning.splitlines()]
+    if example := operator_examples().get(f"{'sym' if function.symbolic else 'nd'}.{function.__name__}"):
+        lines += ["", "Examples", "--------", example]
     return "\n".join(lines)
 
 

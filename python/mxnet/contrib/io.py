@@ -8,7 +8,17 @@ from ..io.io import BatchIter
 
 
 class DataLoaderIter(BatchIter):
-    """The pairs of data and labels from a `DataLoader`, as `dtype`. A short batch is filled up with zeros."""
+    """The pairs of data and labels from a `DataLoader`, as `dtype`. A short batch is filled up with zeros.
+
+    Parameters
+    ----------
+    loader
+        The loader. Its first batch tells the shapes.
+    data_name, label_name
+        The names of the two arrays.
+    dtype
+        The type that both are converted to.
+    """
 
     def __init__(
         self, loader: Any, data_name: str = "data", label_name: str = "softmax_label", dtype: Any = "float32"

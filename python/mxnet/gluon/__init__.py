@@ -1,4 +1,12 @@
-"""Gluon: networks as Python objects, which run at once or, after `hybridize`, as compiled graphs."""
+"""Gluon: networks as Python objects, which run at once or, after `hybridize`, as compiled graphs.
+
+Examples
+--------
+>>> net = gluon.nn.Dense(10)
+>>> net.initialize()
+>>> gluon.loss.SoftmaxCrossEntropyLoss()(net(nd.ones((8, 64))), nd.arange(8)).shape
+(8,)
+"""
 
 from .._internal import lazy as _lazy
 from . import block, loss, nn, parameter, trainer, utils

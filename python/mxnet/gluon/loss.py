@@ -38,7 +38,23 @@ def _softplus(F: Any, x: Any) -> Any:
 
 
 class Loss(HybridBlock):
-    """The base class of losses."""
+    """The base class of losses. A subclass defines `hybrid_forward`, and gives a number for each example.
+
+    Parameters
+    ----------
+    weight
+        A factor for the whole loss, or `None`.
+    batch_axis
+        The axis of the examples, which the result keeps.
+
+    Examples
+    --------
+    >>> class WorstError(gluon.loss.Loss):
+    ...     def hybrid_forward(self, F, pred, label):
+    ...         return F.max(F.abs(pred - label), axis=self._batch_axis, exclude=True)
+    >>> WorstError(weight=None, batch_axis=0)(nd.array([[1, 5]]), nd.array([[2, 2]])).tolist()
+    [3.0]
+    """
 
     def __init__(self, weight: float | None, batch_axis: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -64,7 +80,24 @@ class _Elementwise(Loss):
 
 
 class L2Loss(_Elementwise):
-    """Half the squared error."""
+    """Half the squared error.
+
+    Shapes
+    ------
+    pred
+        (batch, ...)
+    label
+        As many elements as `pred`
+    sample_weight
+        Optional factors that broadcast to `pred`
+    output
+        (batch,), the mean over each example
+
+    Examples
+    --------
+    >>> gluon.loss.L2Loss()(nd.array([1, 5]), nd.array([1, 2])).tolist()
+    [0.0, 4.5]
+    """
 
     def __init__(self, weight: float = 1.0, batch_axis: int = 0, **kwargs: Any) -> None:
         super().__init__(weight, batch_axis, **kwargs)
@@ -74,7 +107,19 @@ class L2Loss(_Elementwise):
 
 
 class L1Loss(_Elementwise):
-    """The absolute error."""
+    """The absolute error.
+
+    Shapes
+    ------
+    pred
+        (batch, ...)
+    label
+        As many elements as `pred`
+    sample_weight
+        Optional factors that broadcast to `pred`
+    output
+        (batch,), the mean over each example
+    """
 
     def __init__(self, weight: float | None = None, batch_axis: int = 0, **kwargs: Any) -> None:
         super().__init__(weight, batch_axis, **kwargs)
@@ -84,7 +129,24 @@ class L1Loss(_Elementwise):
 
 
 class HuberLoss(_Elementwise):
-    """`error² / 2 rho` for an error up to `rho`, and `|error| - rho / 2` beyond."""
+    """`error² / 2 rho` for an error up to `rho`, and `|error| - rho / 2` beyond.
+
+    Parameters
+    ----------
+    rho
+        The error at which the loss turns from quadratic to linear.
+
+    Shapes
+    ------
+    pred
+        (batch, ...)
+    label
+        As many elements as `pred`
+    sample_weight
+        Optional factors that broadcast to `pred`
+    output
+        (batch,), the mean over each example
+    """
 
     def __init__(self, rho: float = 1, weight: float | None = None, batch_axis: int = 0, **kwargs: Any) -> None:
         super().__init__(weight, batch_axis, **kwargs)
@@ -95,27 +157,71 @@ class HuberLoss(_Elementwise):
 
 
 class _WithMargin(Loss):
+    """The argument of the losses that have a margin.
+
+    Parameters
+    ----------
+    margin
+        By how much a prediction has to be right for its loss to be zero.
+    """
+
     def __init__(self, margin: float = 1, weight: float | None = None, batch_axis: int = 0, **kwargs: Any) -> None:
         super().__init__(weight, batch_axis, **kwargs)
         self._margin = margin
 
 
 class HingeLoss(_WithMargin, _Elementwise):
-    """`max(0, margin - pred * label)`, for labels of -1 and 1."""
+    """`max(0, margin - pred * label)`, for labels of -1 and 1.
+
+    Shapes
+    ------
+    pred
+        (batch, ...)
+    label
+        As many elements as `pred`
+    sample_weight
+        Optional factors that broadcast to `pred`
+    output
+        (batch,), the mean over each example
+    """
 
     def _each(self, F: Any, pred: Any, label: Any) -> Any:
         return F.relu(self._margin - pred * label)
 
 
 class SquaredHingeLoss(HingeLoss):
-    """The square of `HingeLoss`."""
+    """The square of `HingeLoss`.
+
+    Shapes
+    ------
+    pred
+        (batch, ...)
+    label
+        As many elements as `pred`
+    sample_weight
+        Optional factors that broadcast to `pred`
+    output
+        (batch,), the mean over each example
+    """
 
     def _each(self, F: Any, pred: Any, label: Any) -> Any:
         return F.square(super()._each(F, pred, label))
 
 
 class TripletLoss(_WithMargin):
-    """How far an embedding is from being closer to `positive` than to `negative` by `margin`, in squared distance."""
+    """How far an embedding is from being closer to `positive` than to `negative` by `margin`, in squared distance.
+
+    Shapes
+    ------
+    pred
+        (batch, ...)
+    positive, negative
+        As many elements as `pred`
+    sample_weight
+        Optional factors that broadcast to (batch,)
+    output
+        (batch,)
+    """
 
     @classic
     def hybrid_forward(self, F: Any, pred: Any, positive: Any, negative: Any, sample_weight: Any = None) -> Any:
@@ -125,7 +231,24 @@ class TripletLoss(_WithMargin):
 
 
 class LogisticLoss(_Elementwise):
-    """`log(1 + exp(-pred * label))` for `'signed'` labels, -1 and 1. `'binary'` labels are 0 and 1."""
+    """`log(1 + exp(-pred * label))` for `'signed'` labels, -1 and 1. `'binary'` labels are 0 and 1.
+
+    Parameters
+    ----------
+    label_format
+        `'signed'` or `'binary'`.
+
+    Shapes
+    ------
+    pred
+        (batch, ...)
+    label
+        As many elements as `pred`
+    sample_weight
+        Optional factors that broadcast to `pred`
+    output
+        (batch,), the mean over each example
+    """
 
     def __init__(
         self, weight: float | None = None, batch_axis: int = 0, label_format: str = "signed", **kwargs: Any
@@ -141,9 +264,25 @@ class LogisticLoss(_Elementwise):
 
 
 class SigmoidBinaryCrossEntropyLoss(Loss):
-    """The cross-entropy of labels from 0 to 1 and logits; or with `from_sigmoid`, probabilities.
+    """The cross-entropy of independent yes-or-no predictions, and labels from 0 to 1.
 
-    A call's `pos_weight` scales the part that is due to the positive class.
+    Parameters
+    ----------
+    from_sigmoid
+        Whether the predictions are probabilities. Otherwise they are logits, which is more exact.
+
+    Shapes
+    ------
+    pred
+        (batch, ...)
+    label
+        As many elements as `pred`
+    sample_weight
+        Optional factors that broadcast to `pred`
+    pos_weight
+        The same, for only the part of the loss that is due to the positive class
+    output
+        (batch,), the mean over each example
     """
 
     def __init__(
@@ -165,9 +304,33 @@ class SigmoidBinaryCrossEntropyLoss(Loss):
 
 
 class SoftmaxCrossEntropyLoss(Loss):
-    """The cross-entropy of scores along `axis` and class numbers; or without `sparse_label`, distributions.
+    """The cross-entropy of the softmax of some scores, and their labels. It is the usual loss of a classifier.
 
-    With `from_logits`, the scores are log-probabilities already.
+    Parameters
+    ----------
+    axis
+        The axis of the classes.
+    sparse_label
+        Whether a label is the number of a class. Otherwise it is a distribution over them.
+    from_logits
+        Whether the scores are log-probabilities already, and need no softmax.
+
+    Shapes
+    ------
+    pred
+        (batch, ..., classes)
+    label
+        (batch, ...), or without `sparse_label` that of `pred`
+    sample_weight
+        Optional factors that broadcast to (batch, ..., 1)
+    output
+        (batch,), the mean over each example
+
+    Examples
+    --------
+    >>> loss = gluon.loss.SoftmaxCrossEntropyLoss()
+    >>> [round(each, 3) for each in loss(nd.array([[0, 0], [0, 20]]), nd.array([1, 0])).tolist()]
+    [0.693, 20.0]
     """
 
     def __init__(
@@ -198,7 +361,24 @@ SigmoidBCELoss, SoftmaxCELoss = SigmoidBinaryCrossEntropyLoss, SoftmaxCrossEntro
 
 
 class KLDivLoss(Loss):
-    """The divergence of log-probabilities from the distribution `label`; or without `from_logits`, of scores."""
+    """The Kullback-Leibler divergence `sum(label * (log(label) - pred))`, where `label` is a distribution.
+
+    Parameters
+    ----------
+    from_logits
+        Whether the predictions are log-probabilities. Otherwise they are scores, and get a log-softmax.
+    axis
+        The axis of that log-softmax.
+
+    Shapes
+    ------
+    pred, label
+        (batch, ..., classes)
+    sample_weight
+        Optional factors that broadcast to `pred`
+    output
+        (batch,), the sum over each example
+    """
 
     def __init__(
         self, from_logits: bool = True, axis: int = -1, weight: float | None = None, batch_axis: int = 0, **kwargs: Any
@@ -217,7 +397,25 @@ class KLDivLoss(Loss):
 class CTCLoss(Loss):
     """The negative log-likelihood of label sequences over all their alignments. The last class is the blank.
 
-    Labels are padded with -1, unless a call gives `label_lengths`.
+    Parameters
+    ----------
+    layout
+        The order of the predictions' axes: `'NTC'` or `'TNC'`.
+    label_layout
+        The order of the labels' axes: `'NT'` or `'TN'`.
+
+    Shapes
+    ------
+    pred
+        (batch, time, classes), scores before the softmax
+    label
+        (batch, longest label), padded with -1 unless `label_lengths` is given
+    pred_lengths, label_lengths
+        Optional, (batch,)
+    sample_weight
+        Optional factors that broadcast to (batch,)
+    output
+        (batch,)
     """
 
     def __init__(
@@ -247,9 +445,29 @@ class CTCLoss(Loss):
 
 
 class PoissonNLLLoss(Loss):
-    """The negative log-likelihood of counts under Poisson rates, or with `from_logits` their logarithms.
+    """The negative log-likelihood of counts under Poisson rates: `rate - target * log(rate)`.
 
-    `compute_full` adds Stirling's estimate of `log(target!)`. The result is one mean over the whole batch.
+    A call's `epsilon` keeps the logarithm of a rate finite.
+
+    Parameters
+    ----------
+    from_logits
+        Whether the predictions are the logarithms of the rates.
+    batch_axis
+        It has no effect, since the mean is over the whole batch.
+    compute_full
+        Whether Stirling's estimate of `log(target!)` is added.
+
+    Shapes
+    ------
+    pred
+        Any
+    target
+        As many elements as `pred`
+    sample_weight
+        Optional factors that broadcast to `pred`
+    output
+        (1,)
     """
 
     def __init__(
@@ -276,7 +494,24 @@ class PoissonNLLLoss(Loss):
 
 
 class CosineEmbeddingLoss(Loss):
-    """For a pair labelled 1, one less their cosine; for one labelled -1, its excess over `margin`. Gives a column."""
+    """For a pair of vectors labelled 1, one less their cosine; for one labelled -1, its excess over `margin`.
+
+    Parameters
+    ----------
+    margin
+        The cosine below which a pair labelled -1 costs nothing.
+
+    Shapes
+    ------
+    input1, input2
+        (batch, features)
+    label
+        (batch,)
+    sample_weight
+        Optional factors that broadcast to (batch, 1)
+    output
+        (batch, 1)
+    """
 
     def __init__(self, weight: float | None = None, batch_axis: int = 0, margin: float = 0, **kwargs: Any) -> None:
         super().__init__(weight, batch_axis, **kwargs)
@@ -295,7 +530,17 @@ class CosineEmbeddingLoss(Loss):
 class SDMLLoss(Loss):
     """Draws row i of two batches of embeddings together, and uses the other rows as negative examples.
 
-    `smoothing_parameter` is the share of probability that those others are meant to get.
+    Parameters
+    ----------
+    smoothing_parameter
+        The share of probability that those others are meant to get.
+
+    Shapes
+    ------
+    x1, x2
+        (batch, features), with at least two rows
+    output
+        (batch,)
     """
 
     def __init__(

@@ -43,8 +43,23 @@ def _binary_decisions(label: numpy.ndarray, pred: numpy.ndarray, threshold: Any)
 class Fbeta(Tallied):
     """The weighted harmonic mean of precision and recall, in which recall counts `beta` times as much.
 
-    `class_type` is `'binary'`, `'multiclass'` or `'multilabel'`. A score above `threshold` is a yes. `average` is
-    `'micro'` to pool the classes, `'macro'` for the mean over them, or `None` for a value for each.
+    Parameters
+    ----------
+    class_type
+        `'binary'`, `'multiclass'` or `'multilabel'`.
+    beta
+        The weight of recall.
+    threshold
+        The score above which a prediction is a yes. For `'multilabel'` it may be an array, with one for each class.
+    average
+        `'micro'` to pool the classes, `'macro'` for the mean over them, or `None` for a value for each.
+
+    Shapes
+    ------
+    labels
+        (batch,), holding classes; for `'multilabel'` (batch, classes), holding 0 and 1
+    preds
+        (batch, classes); for `'binary'` also (batch,), the score of class 1
     """
 
     class_type: str
@@ -87,7 +102,7 @@ class Fbeta(Tallied):
 
 
 class F1(Fbeta):
-    """`Fbeta` in which precision and recall count alike."""
+    """`Fbeta`, whose shapes it has, in which precision and recall count alike."""
 
     def __init__(
         self,
@@ -103,7 +118,20 @@ class F1(Fbeta):
 
 
 class BinaryAccuracy(Summed):
-    """The share of right answers, where a score above `threshold` is a yes."""
+    """The share of right answers to yes-or-no questions.
+
+    Parameters
+    ----------
+    threshold
+        The score above which a prediction is a yes.
+
+    Shapes
+    ------
+    labels
+        Any, holding 0 and 1
+    preds
+        A score for each label
+    """
 
     threshold: Any
 
@@ -118,7 +146,15 @@ class BinaryAccuracy(Summed):
 
 
 class MCC(Tallied):
-    """Matthews's correlation for two classes."""
+    """Matthews's correlation for two classes.
+
+    Shapes
+    ------
+    labels
+        (batch,), holding 0 and 1
+    preds
+        (batch, 2), or (batch,) for the probability of class 1
+    """
 
     def __init__(self, name: str = "mcc", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names)
@@ -139,7 +175,10 @@ def _error_rows(label: Any, pred: Any) -> numpy.ndarray:
 
 
 class MAE(Summed):
-    """The mean absolute error."""
+    """The mean absolute error.
+
+    Labels have the shape (batch, ...), and predictions have as many elements.
+    """
 
     def __init__(self, name: str = "mae", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names)
@@ -149,7 +188,10 @@ class MAE(Summed):
 
 
 class MSE(Summed):
-    """The mean squared error."""
+    """The mean squared error.
+
+    Labels have the shape (batch, ...), and predictions have as many elements.
+    """
 
     def __init__(self, name: str = "mse", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names)
@@ -159,7 +201,10 @@ class MSE(Summed):
 
 
 class RMSE(MSE):
-    """The root of the mean squared error."""
+    """The root of the mean squared error.
+
+    Labels have the shape (batch, ...), and predictions have as many elements.
+    """
 
     def __init__(self, name: str = "rmse", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names)
@@ -169,7 +214,15 @@ class RMSE(MSE):
 
 
 class MeanPairwiseDistance(Summed):
-    """The mean distance between a label and its prediction, in the `p`-norm."""
+    """The mean distance between a label and its prediction, in the `p`-norm.
+
+    Labels have the shape (batch, ...), and predictions have as many elements.
+
+    Parameters
+    ----------
+    p
+        The order of the norm, which is taken over each example.
+    """
 
     p: float
 
@@ -181,7 +234,15 @@ class MeanPairwiseDistance(Summed):
 
 
 class MeanCosineSimilarity(Summed):
-    """The mean cosine of the angle between a label and its prediction, along the last axis."""
+    """The mean cosine of the angle between a label and its prediction, along the last axis.
+
+    Both have the shape (..., features).
+
+    Parameters
+    ----------
+    eps
+        The least that the product of their lengths counts as.
+    """
 
     eps: float
 
@@ -198,7 +259,26 @@ class MeanCosineSimilarity(Summed):
 
 
 class CrossEntropy(Summed):
-    """The mean of `-log(p)`, where `p` is the probability of a label other than `ignore_label`, and at least `eps`."""
+    """The mean of `-log(p)`, where `p` is the probability that a prediction gives its label.
+
+    Parameters
+    ----------
+    eps
+        The least that `p` counts as.
+    ignore_label
+        A class that does not count, such as padding, or `None`.
+    axis
+        The axis of the classes.
+    from_logits
+        Whether the predictions are scores that still need a softmax.
+
+    Shapes
+    ------
+    labels
+        One class for each line of the predictions along `axis`
+    preds
+        (..., classes)
+    """
 
     eps: float
     ignore_label: int | None
@@ -228,14 +308,14 @@ class CrossEntropy(Summed):
 
 
 class Perplexity(CrossEntropy):
-    """The exponential of `CrossEntropy`."""
+    """The exponential of `CrossEntropy`, whose shapes it has."""
 
     def _finish(self, mean: Any) -> Any:
         return math.exp(mean)
 
 
 class PearsonCorrelation(_older.PearsonCorrelation):
-    """The correlation of labels and predictions."""
+    """The correlation of labels and predictions, which have the same shape, over all examples together."""
 
     def __init__(self, name: str = "pearsonr", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names, "micro")

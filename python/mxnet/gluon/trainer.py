@@ -19,8 +19,33 @@ def _weights(param: Parameter) -> list:
 class Trainer:
     """Updates parameters from their gradients, with an optimizer or the name of one.
 
-    Gradients from several contexts are summed in `kvstore`, which with `update_on_kvstore` also does the update.
-    One context with dense parameters needs no store.
+    Parameters
+    ----------
+    params
+        The parameters to train: what `collect_params` gives, a dict or a list.
+    optimizer
+        An `Optimizer`, or a name such as `'sgd'` or `'adam'`.
+    optimizer_params
+        The arguments for an optimizer that is given by name.
+    kvstore
+        The store, or the name of one, that sums gradients from several contexts. One context with dense parameters
+        needs none.
+    compression_params
+        How the store compresses gradients, as for its `set_gradient_compression`.
+    update_on_kvstore
+        Whether the store also does the update. With `None`, the trainer chooses.
+
+    Examples
+    --------
+    >>> net = nn.Dense(1, in_units=1, use_bias=False)
+    >>> net.initialize("ones")
+    >>> trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 0.25})
+    >>> with autograd.record():
+    ...     loss = net(nd.array([[1], [3]]))
+    >>> loss.backward()
+    >>> trainer.step(batch_size=2)
+    >>> net.weight.data().tolist()
+    [[0.5]]
     """
 
     #: What `amp.init_trainer` gives it.

@@ -25,9 +25,34 @@ __all__ = ["ImageDetIter", "ImageIter"]
 class ImageIter(DataIter):
     """Batches of augmented pictures, from a record file or from picture files.
 
-    Picture files lie under `path_root`. They are named by the `.lst` file `path_imglist`, or by `imglist`, whose items
-    hold labels and then a path. Records need `path_imgidx` to be shuffled, cut into parts or given a list's labels.
-    Without `aug_list`, the other keywords go to `CreateAugmenter`. `last_batch_handle` is as for `NDArrayIter`.
+    The data has the shape (batch_size, 3, height, width), and the labels (batch_size,) or (batch_size, label_width).
+
+    Parameters
+    ----------
+    batch_size
+        The number of pictures in a batch.
+    data_shape
+        (3, height, width), which the augmenters have to give.
+    label_width
+        The number of labels that a picture has.
+    path_imgrec, path_imgidx
+        A `.rec` file, and its `.idx`. Records need that to be shuffled, cut into parts or given a list's labels.
+    path_imglist, imglist
+        A `.lst` file, or a list whose items hold labels and then a path.
+    path_root
+        The folder that those paths start from.
+    shuffle
+        Whether each epoch has a new order.
+    part_index, num_parts
+        Cut the pictures into runs of equal length, and choose one.
+    aug_list
+        The augmenters. Without it, the other keywords go to `CreateAugmenter`.
+    data_name, label_name
+        The names of the two arrays.
+    dtype
+        The type that a list's labels are read as.
+    last_batch_handle
+        `'pad'`, `'discard'` or `'roll_over'`, as for `NDArrayIter`.
     """
 
     def __init__(
@@ -227,6 +252,17 @@ class ImageDetIter(ImageIter):
 
     A stored label is the length of its header, the length of an object, the rest of the header, and the objects. In a
     batch, a label has a row for each object, and then rows of -1 up to `label_shape`.
+
+    An object is its class, then its left, top, right and bottom as fractions of the picture, then anything else.
+
+    Parameters
+    ----------
+    batch_size, data_shape, path_imgrec, path_imglist, path_root, path_imgidx, imglist
+        The sizes and the sources, as for `ImageIter`.
+    shuffle, part_index, num_parts, data_name, label_name, last_batch_handle
+        As for `ImageIter`.
+    aug_list
+        The augmenters, each of which takes a picture and its objects.
     """
 
     def __init__(

@@ -23,11 +23,32 @@ def part_of(examples: Any, num_parts: int, part_index: int) -> Any:
 
 
 class NDArrayIter(BatchIter):
-    """Batches from an array, a list of arrays or a dict of them. Whatever is not an NDArray becomes float32.
+    """Batches from arrays in memory. Each array of a batch has its source's shape, with `batch_size` examples.
 
-    A short last batch is filled up from the start (`'pad'`), dropped (`'discard'`), or kept to open the next
-    epoch (`'roll_over'`). `shuffle` draws from NumPy's generator. `N` in `layout` marks the axis of examples.
-    With `num_parts`, it reads one of so many runs of equal length, which leave out what does not divide.
+    Parameters
+    ----------
+    data, label
+        An array, a list of arrays or a dict of them, with equally many examples. Whatever is not an NDArray becomes
+        float32.
+    batch_size
+        The number of examples in a batch.
+    shuffle
+        Whether each epoch has a new order, which is drawn from NumPy's generator.
+    last_batch_handle
+        Whether a short last batch is filled up from the start (`'pad'`), dropped (`'discard'`), or kept to open the
+        next epoch (`'roll_over'`).
+    data_name, label_name
+        The names of arrays that are not given in a dict.
+    layout
+        Its `N` marks the axis of the examples.
+    num_parts, part_index
+        Cut the examples into runs of equal length, and choose one. What does not divide is left out.
+
+    Examples
+    --------
+    >>> batches = mx.io.NDArrayIter(np.ones((10, 3)), np.arange(10), batch_size=4)
+    >>> [(batch.data[0].shape, batch.pad) for batch in batches]
+    [((4, 3), 0), ((4, 3), 0), ((4, 3), 2)]
     """
 
     def __init__(

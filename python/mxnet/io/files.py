@@ -28,6 +28,7 @@ class MXDataIter(BatchIter):
         for name, values, default, meaning in options:
             need = "required" if default is None else f"default {default}" if default else "optional"
             lines += [f"{name} : {values}; {need}", *(f"    {line.strip()}" for line in meaning.splitlines())]
+        lines += ["data_name, label_name : text", "    The names of a batch's two arrays, for a Module."]
         cls.__doc__ = "\n".join(lines)
 
     def __init__(self, *, data_name: str = "data", label_name: str = "softmax_label", **options: Any) -> None:

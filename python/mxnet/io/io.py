@@ -66,7 +66,16 @@ class DataBatch:
 
 
 class DataIter:
-    """The base of iterators. A subclass defines `next`, or else `iter_next` and the `get` methods."""
+    """The base of iterators. A subclass defines `next`, or else `iter_next` and the `get` methods.
+
+    A loop over it gives each `DataBatch` of an epoch, and `reset` starts the next. `provide_data` and `provide_label`
+    list the name and the shape of each array of a batch.
+
+    Parameters
+    ----------
+    batch_size
+        The number of examples in a batch.
+    """
 
     def __init__(self, batch_size: int = 0) -> None:
         self.batch_size = batch_size

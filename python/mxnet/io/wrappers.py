@@ -9,9 +9,16 @@ from .io import BatchIter, DataBatch, DataDesc, next_batch
 
 
 class ResizeIter(BatchIter):
-    """Gives `size` batches an epoch, and starts `data_iter` again whenever it ends.
+    """Gives an epoch another number of batches, whose shapes stay as they are.
 
-    Without `reset_internal`, a new epoch goes on from where the last one stopped.
+    Parameters
+    ----------
+    data_iter
+        The source, which is started again whenever it ends.
+    size
+        The number of batches in an epoch.
+    reset_internal
+        Whether a new epoch starts the source again. Otherwise it goes on from where the last one stopped.
     """
 
     def __init__(self, data_iter: Any, size: int, reset_internal: bool = True) -> None:
@@ -43,8 +50,14 @@ class ResizeIter(BatchIter):
 class PrefetchingIter(BatchIter):
     """Reads one batch ahead from each iterator, on threads, and joins their arrays into one batch.
 
-    `rename_data` and `rename_label` hold a dict from old to new names for each iterator. An exception in an
-    iterator is raised by the call that would have given its batch.
+    The shapes stay as they are. An exception in an iterator is raised by the call that would have given its batch.
+
+    Parameters
+    ----------
+    iters
+        An iterator, or a list of them with equally many examples.
+    rename_data, rename_label
+        A dict from old to new names for each iterator, or `None`.
     """
 
     def __init__(self, iters: Any, rename_data: list | None = None, rename_label: list | None = None) -> None:

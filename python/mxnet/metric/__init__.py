@@ -1,4 +1,12 @@
-"""Measures of how well predictions match labels, gathered over batches."""
+"""Measures of how well predictions match labels, gathered over batches.
+
+Examples
+--------
+>>> metric = mx.metric.create(["acc", "mae"])
+>>> metric.update([nd.array([0, 1])], [nd.array([0, 4])])
+>>> metric.get()
+(['accuracy', 'mae'], [0.5, 1.5])
+"""
 
 import numpy
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core, registry
+from .._internal.docstrings import inherit_parameters
 
 Names = Sequence[str] | None
 
@@ -44,12 +45,33 @@ def _pairs(name: Any, value: Any) -> list[tuple[str, Any]]:
 class EvalMetric:
     """The base of all metrics, whose value is `sum_metric / num_inst`. A subclass adds to those in `update`.
 
-    `output_names` and `label_names` choose the arrays that `update_dict` passes on. A metric that `has_global_stats`
-    also keeps `global_sum_metric` and `global_num_inst`, which `reset_local` leaves alone.
+    One that `has_global_stats` also keeps `global_sum_metric` and `global_num_inst`, which `reset_local` leaves alone.
+
+    Parameters
+    ----------
+    name
+        What `get` calls the value.
+    output_names, label_names
+        The predictions and the labels that `update_dict` passes on. `None` is all of them.
+
+    Examples
+    --------
+    >>> class Bias(mx.metric.EvalMetric):
+    ...     def update(self, labels, preds):
+    ...         self.sum_metric += (preds[0] - labels[0]).sum().item()
+    ...         self.num_inst += labels[0].size
+    >>> metric = Bias("bias")
+    >>> metric.update([nd.array([1, 2])], [nd.array([2, 5])])
+    >>> metric.get()
+    ('bias', 2.0)
     """
 
     sum_metric: Any
     num_inst: Any
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        inherit_parameters(cls)
 
     def __init__(self, name: Any, output_names: Names = None, label_names: Names = None, **kwargs: Any) -> None:
         self.name = str(name)
@@ -203,7 +225,13 @@ def create(metric: Any, *args: Any, **kwargs: Any) -> Any:
 @register
 @alias("composite")
 class CompositeEvalMetric(EvalMetric):
-    """Several metrics that are updated and read together."""
+    """Several metrics that are updated and read together.
+
+    Parameters
+    ----------
+    metrics
+        A list of anything that `create` takes. Each gets the same labels and predictions.
+    """
 
     metrics: Any = ()
 
@@ -258,9 +286,14 @@ class CompositeEvalMetric(EvalMetric):
 
 @register
 class CustomMetric(EvalMetric):
-    """The mean of `feval(label, pred)`, which takes NumPy arrays and gives a number, or a total and a count.
+    """The mean of a function of your own.
 
-    With `allow_extra_outputs`, predictions beyond the labels are left out.
+    Parameters
+    ----------
+    feval
+        Takes a label and a prediction as NumPy arrays, of any shape. It gives a number, or a total and a count.
+    allow_extra_outputs
+        Whether predictions beyond the labels are left out, and not an error.
     """
 
     def __init__(

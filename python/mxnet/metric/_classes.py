@@ -48,7 +48,27 @@ def correlation(matrix: np.ndarray, otherwise: float) -> float:
 @register
 @alias("acc")
 class Accuracy(Summed):
-    """The share of right predictions. They are classes, or scores with the classes along `axis`."""
+    """The share of right predictions.
+
+    Parameters
+    ----------
+    axis
+        The axis of the classes in scores.
+
+    Shapes
+    ------
+    labels
+        (batch, ...), holding classes
+    preds
+        The same, or scores with one more axis
+
+    Examples
+    --------
+    >>> metric = mx.metric.Accuracy()
+    >>> metric.update(nd.array([1, 1]), nd.array([[0.1, 0.9], [0.8, 0.2]]))
+    >>> metric.get()
+    ('accuracy', 0.5)
+    """
 
     axis: int
 
@@ -65,7 +85,20 @@ class Accuracy(Summed):
 @register
 @alias("top_k_accuracy", "top_k_acc")
 class TopKAccuracy(Summed):
-    """The share of labels that are among the `top_k` highest scores."""
+    """The share of labels that are among the `top_k` highest scores.
+
+    Parameters
+    ----------
+    top_k
+        How many guesses an example gets. It is added to the name.
+
+    Shapes
+    ------
+    labels
+        (batch,), holding classes
+    preds
+        (batch, classes)
+    """
 
     top_k: int
 
@@ -88,6 +121,14 @@ class TopKAccuracy(Summed):
 
 
 class _Binary(Tallied):
+    """The argument of the metrics for two classes.
+
+    Parameters
+    ----------
+    average
+        `'macro'` for the mean over batches, or `'micro'` for all examples together.
+    """
+
     def __init__(self, name: str, output_names: Names, label_names: Names, average: str) -> None:
         super().__init__(name, output_names, label_names, average=average)
         self._by_batch = is_macro(average)
@@ -103,7 +144,12 @@ class _Binary(Tallied):
 class F1(_Binary):
     """The harmonic mean of precision and recall, from scores for two classes, of which 1 is the positive.
 
-    `average` is `'macro'` for the mean over batches, or `'micro'` for all examples together.
+    Shapes
+    ------
+    labels
+        (batch,), holding 0 and 1
+    preds
+        (batch, 2)
     """
 
     def __init__(
@@ -118,7 +164,15 @@ class F1(_Binary):
 
 @register
 class MCC(_Binary):
-    """Matthews's correlation, from scores for two classes. `average` is as for `F1`."""
+    """Matthews's correlation, from scores for two classes. It runs from -1 to 1, and guessing gives 0.
+
+    Shapes
+    ------
+    labels
+        (batch,), holding 0 and 1
+    preds
+        (batch, 2)
+    """
 
     def __init__(
         self, name: str = "mcc", output_names: Names = None, label_names: Names = None, average: str = "macro"
@@ -131,7 +185,20 @@ class MCC(_Binary):
 
 @register
 class PCC(Tallied):
-    """Matthews's correlation for any number of classes, over all examples together."""
+    """Matthews's correlation for any number of classes, over all examples together.
+
+    Parameters
+    ----------
+    has_global_stats
+        Whether `get_global` covers the batches from before `reset_local` too.
+
+    Shapes
+    ------
+    labels
+        (batch,), holding classes
+    preds
+        The same, or scores of (batch, classes)
+    """
 
     def __init__(
         self, name: str = "pcc", output_names: Names = None, label_names: Names = None, has_global_stats: bool = True
@@ -152,7 +219,22 @@ class PCC(Tallied):
 
 @register
 class Perplexity(Summed):
-    """The exponential of the mean cross-entropy, over the labels other than `ignore_label`."""
+    """The exponential of the mean cross-entropy, over the labels other than `ignore_label`.
+
+    Parameters
+    ----------
+    ignore_label
+        A class that does not count, such as padding, or `None`.
+    axis
+        The axis of the classes.
+
+    Shapes
+    ------
+    labels
+        One class for each line of the predictions along `axis`
+    preds
+        (..., classes), holding probabilities
+    """
 
     ignore_label: int | None
     axis: int
@@ -178,7 +260,20 @@ class Perplexity(Summed):
 @register
 @alias("ce")
 class CrossEntropy(Summed):
-    """The mean of `-log(p + eps)`, where `p` is the probability that a row of predictions gives its label."""
+    """The mean of `-log(p + eps)`, where `p` is the probability that a row of predictions gives its label.
+
+    Parameters
+    ----------
+    eps
+        Keeps the logarithm finite.
+
+    Shapes
+    ------
+    labels
+        (batch,), holding classes
+    preds
+        (batch, classes), holding probabilities
+    """
 
     eps: float
 

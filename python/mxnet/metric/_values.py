@@ -25,7 +25,10 @@ class _ByBatch(Summed):
 
 @register
 class MAE(_ByBatch):
-    """The mean absolute error of a batch, averaged over the batches."""
+    """The mean absolute error of a batch, averaged over the batches.
+
+    Labels and predictions have the same shape, where a vector counts as a column.
+    """
 
     def __init__(self, name: str = "mae", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names)
@@ -36,7 +39,10 @@ class MAE(_ByBatch):
 
 @register
 class MSE(_ByBatch):
-    """The mean squared error of a batch, averaged over the batches."""
+    """The mean squared error of a batch, averaged over the batches.
+
+    Labels and predictions have the same shape, where a vector counts as a column.
+    """
 
     def __init__(self, name: str = "mse", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names)
@@ -47,7 +53,10 @@ class MSE(_ByBatch):
 
 @register
 class RMSE(_ByBatch):
-    """The root of the mean squared error of a batch, averaged over the batches."""
+    """The root of the mean squared error of a batch, averaged over the batches.
+
+    Labels and predictions have the same shape, where a vector counts as a column.
+    """
 
     def __init__(self, name: str = "rmse", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names)
@@ -67,7 +76,13 @@ class _Scatter(NamedTuple):
 @register
 @alias("pearsonr")
 class PearsonCorrelation(Tallied):
-    """The correlation of labels and predictions: for `'macro'` the mean over batches, for `'micro'` of all together."""
+    """The correlation of labels and predictions, which have the same shape.
+
+    Parameters
+    ----------
+    average
+        `'macro'` for the mean over batches, or `'micro'` for all examples together.
+    """
 
     def __init__(
         self, name: str = "pearsonr", output_names: Names = None, label_names: Names = None, average: str = "macro"
@@ -97,7 +112,10 @@ class PearsonCorrelation(Tallied):
 
 @register
 class Loss(EvalMetric):
-    """The mean of the predictions themselves, for a network whose output is its loss."""
+    """The mean of the predictions themselves, for a network whose output is its loss.
+
+    They may have any shape, and the labels are not read.
+    """
 
     def __init__(self, name: str = "loss", output_names: Names = None, label_names: Names = None) -> None:
         super().__init__(name, output_names, label_names, has_global_stats=True)

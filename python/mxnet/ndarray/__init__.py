@@ -1,4 +1,10 @@
-"""Arrays, and the operators that run on them at once."""
+"""Arrays, and the operators that run on them at once.
+
+Examples
+--------
+>>> nd.relu(nd.array([[1, -2], [-3, 4]])).sum(axis=0).tolist()
+[1.0, 4.0]
+"""
 
 from .._internal import lazy as _lazy
 from .._internal import registry as _registry

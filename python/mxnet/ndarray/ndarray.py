@@ -68,7 +68,6 @@ __all__ = [
     "waitall",
 ]
 
-waitall = _core.waitall
 
 # Libraries import these from here.
 py_slice = slice
@@ -87,6 +86,16 @@ class NDArray(_core.Array):
     """An array of any number of dimensions, whose elements have one type.
 
     `reshape`, `detach` and slices of adjacent elements are views, which see each other's writes. All else is a copy.
+
+    Examples
+    --------
+    >>> x = nd.array([[1, 2], [3, 4]])
+    >>> x.shape
+    (2, 2)
+    >>> (x[0] * 10 + x[:, 1] / 2).tolist()
+    [11.0, 22.0]
+    >>> f"{(x @ x).max():.1f}"
+    '22.0'
     """
 
     __slots__ = ()
@@ -118,7 +127,13 @@ class NDArray(_core.Array):
         return op.transpose(self) if self.ndim > 1 else self
 
     def asnumpy(self) -> np.ndarray:
-        """A copy as a NumPy array."""
+        """A copy as a NumPy array.
+
+        Examples
+        --------
+        >>> nd.arange(3).asnumpy()
+        array([0., 1., 2.], dtype=float32)
+        """
         if tracing.state.tracer:
             tracing.state.tracer.watch(self)
         result = np.empty(self.shape, self.dtype)
@@ -136,7 +151,13 @@ class NDArray(_core.Array):
     __cuda_array_interface__ = property(exchange.cuda_array_interface)
 
     def asscalar(self) -> Any:
-        """The only element, as a NumPy scalar."""
+        """The only element, as a NumPy scalar.
+
+        Examples
+        --------
+        >>> print(nd.arange(4).sum().asscalar())
+        6.0
+        """
         if self.size != 1:
             raise ValueError(f"an array of shape {self.shape} is not a single number")
         return self.asnumpy().flat[0]
@@ -170,7 +191,13 @@ class NDArray(_core.Array):
     __matmul__ = common.matmul
 
     def astype(self, dtype: Any, copy: bool = True) -> Any:
-        """A copy with elements of another type; or without `copy`, the array itself if it has that type."""
+        """A copy with elements of another type; or without `copy`, the array itself if it has that type.
+
+        Examples
+        --------
+        >>> nd.array([2.7]).astype("int32").tolist()
+        [2]
+        """
         code = dtype_code(dtype)
         return self if not copy and code == self._dtype_code else op.cast(self, dtype=DTYPES[code])
 
@@ -251,7 +278,15 @@ class NDArray(_core.Array):
         return probe._shares_memory(probe[slc_key])
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Any:
-        """A view under another shape, which may hold the codes of `nd.reshape`."""
+        """A view under another shape, which may hold the codes of `nd.reshape`.
+
+        Examples
+        --------
+        >>> x = nd.zeros(4)
+        >>> x.reshape(2, -1)[1] = 7
+        >>> x.tolist()
+        [0.0, 0.0, 7.0, 7.0]
+        """
         lens = shape[0] if len(shape) == 1 and not isinstance(shape[0], integer_types) else shape
         lens, reverse = kwargs.pop("shape", lens), kwargs.pop("reverse", False)
         if kwargs:
@@ -263,12 +298,24 @@ class NDArray(_core.Array):
         return self.reshape(0, -1) if inplace else op.flatten(self)
 
     def expand_dims(self, axis: int, inplace: bool = False) -> Any:
-        """Inserts an axis of length one. The result is a view if `inplace`."""
+        """Inserts an axis of length one. The result is a view if `inplace`.
+
+        Examples
+        --------
+        >>> nd.ones((3, 32, 32)).expand_dims(0).shape
+        (1, 3, 32, 32)
+        """
         result = op.expand_dims(self, axis)
         return self.reshape(result.shape) if inplace else result
 
     def squeeze(self, axis: Any = None, inplace: bool = False) -> Any:
-        """Removes axes of length one. The result is a view if `inplace`."""
+        """Removes axes of length one. The result is a view if `inplace`.
+
+        Examples
+        --------
+        >>> nd.ones((1, 10, 1)).squeeze(axis=2).shape
+        (1, 10)
+        """
         result = op.squeeze(self, axis=axis)
         return self.reshape(result.shape) if inplace else result
 
@@ -357,6 +404,17 @@ class CachedOp:
         return out
 
 
+def waitall() -> None:
+    """Returns once all work is done. If a result has failed unseen, this raises its error.
+
+    Examples
+    --------
+    >>> product = nd.ones((64, 64)) @ nd.ones((64, 64))
+    >>> nd.waitall()  # A GPU may still be at work until here, so a timer stops after it.
+    """
+    _core.waitall()
+
+
 def _shape(shape: Any) -> tuple[int, ...]:
     lens = (shape,) if isinstance(shape, integer_types) else tuple(shape)
     if not all(isinstance(length, integer_types) and 0 <= length < 2**63 for length in lens):
@@ -405,12 +463,24 @@ def empty(shape: Any, ctx: Context | None = None, dtype: Any = None) -> Any:
 
 
 def ones(shape: Any, ctx: Context | None = None, dtype: Any = None, **kwargs: Any) -> Any:
-    """An array of ones, which is float32 by default."""
+    """An array of ones, which is float32 by default.
+
+    Examples
+    --------
+    >>> nd.ones((1, 2), dtype="int32").tolist()
+    [[1, 1]]
+    """
     return _internal._ones(shape=shape, ctx=ctx or current_context(), dtype=dtype, **kwargs)
 
 
 def full(shape: Any, val: Any, ctx: Context | None = None, dtype: Any = mx_real_t, out: Any = None) -> Any:
-    """An array filled with `val`."""
+    """An array filled with `val`.
+
+    Examples
+    --------
+    >>> nd.full((1, 2), 0.5).tolist()
+    [[0.5, 0.5]]
+    """
     out = zeros(shape, ctx, dtype) if out is None else out
     out[:] = val
     return out
@@ -425,7 +495,13 @@ def arange(
     ctx: Context | None = None,
     dtype: Any = mx_real_t,
 ) -> Any:
-    """Evenly spaced numbers from `start` up to `stop`, or from 0 up to `start`, each given `repeat` times."""
+    """Evenly spaced numbers from `start` up to `stop`, or from 0 up to `start`, each given `repeat` times.
+
+    Examples
+    --------
+    >>> nd.arange(10, 20, step=5, repeat=2).tolist()
+    [10.0, 10.0, 15.0, 15.0]
+    """
     return _internal._arange(start, stop, step, repeat, bool(infer_range), ctx or current_context(), dtype)
 
 

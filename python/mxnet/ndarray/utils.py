@@ -15,17 +15,35 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> A
     """A copy of an array, of nested lists or of a sparse matrix of SciPy's. A sparse source gives a sparse array.
 
     Without `dtype`, NumPy arrays and lists become float32, and the others keep their type.
+
+    Examples
+    --------
+    >>> nd.array(np.arange(3)).tolist(), nd.array(np.arange(3), dtype="int64").tolist()
+    ([0.0, 1.0, 2.0], [0, 1, 2])
     """
     return (sparse.array if sparse._is_sparse(source_array) else ndarray.array)(source_array, ctx, dtype)
 
 
 def zeros(shape: Any, ctx: Context | None = None, dtype: Any = None, stype: str | None = None, **kwargs: Any) -> Any:
-    """An array of zeros, which is dense and float32 by default."""
+    """An array of zeros, which is dense and float32 by default.
+
+    Examples
+    --------
+    >>> nd.zeros((1, 2)).tolist()
+    [[0.0, 0.0]]
+    """
     return sparse.zeros(stype or "default", shape, ctx, dtype, **kwargs)
 
 
 def empty(shape: Any, ctx: Context | None = None, dtype: Any = None, stype: str | None = None) -> Any:
-    """An array to be written to. It holds zeros, which cost nothing until then."""
+    """An array to be written to. It holds zeros, which cost nothing until then.
+
+    Examples
+    --------
+    >>> result = nd.empty(2)
+    >>> nd.sqrt(nd.array([4, 9]), out=result).tolist()
+    [2.0, 3.0]
+    """
     return zeros(shape, ctx, dtype, stype)
 
 
@@ -50,6 +68,12 @@ def save(fname: str | os.PathLike, data: Any) -> None:
     """Saves an array, a list of arrays or a dict of them. An existing file is replaced only once the new is whole.
 
     The format is MXNet's, unless the name ends in `.safetensors`.
+
+    Examples
+    --------
+    >>> nd.save("arrays.params", {"counts": nd.arange(2)})
+    >>> nd.load("arrays.params")["counts"].tolist()
+    [0.0, 1.0]
     """
     if isinstance(data, dict):
         if wrong := [key for key in data if not isinstance(key, str)]:

@@ -11,7 +11,15 @@ from ._base import Optimizer, elements_per_call, register, zeros_for
 
 
 class Moments(Optimizer):
-    """An optimizer with two averages, which keep the shares `beta1` and `beta2` of their values at each update."""
+    """An optimizer with two averages, which keep the shares `beta1` and `beta2` of their values at each update.
+
+    Parameters
+    ----------
+    beta1, beta2
+        The share of its value that the average of the gradient, and that of its square, keeps at each update.
+    epsilon
+        Added to the divisor, to keep it away from zero.
+    """
 
     #: Adamax has none in MXNet 1.9.
     epsilon = 0.0
@@ -38,7 +46,17 @@ class Moments(Optimizer):
 class Adam(Moments):
     """Steps against the average gradient, divided by the root of the average square.
 
-    With `lazy_update`, a row-sparse gradient changes only its own rows of the weight and the averages.
+    Parameters
+    ----------
+    lazy_update
+        Whether a row-sparse gradient changes only its own rows of the weight and the averages.
+
+    Examples
+    --------
+    >>> adam, weight = mx.optimizer.Adam(learning_rate=0.5), nd.array([3])
+    >>> adam.update(0, weight, nd.array([100]), adam.create_state(0, weight))
+    >>> round(weight.item(), 3)  # The first step is as long as the learning rate.
+    2.5
     """
 
     lazy_update = True
@@ -89,6 +107,14 @@ class Adam(Moments):
 
 
 class _OptionalCorrection(Moments):
+    """The argument of the optimizers that can leave out Adam's correction.
+
+    Parameters
+    ----------
+    correct_bias
+        Whether the first steps make up for the averages having started at zero.
+    """
+
     def __init__(
         self,
         learning_rate: float = 0.001,
@@ -127,7 +153,13 @@ class AdaBelief(_OptionalCorrection):
 
 @register
 class Adamax(Moments):
-    """Adam that divides by the largest recent gradient."""
+    """Adam that divides by the largest recent gradient.
+
+    Parameters
+    ----------
+    beta1, beta2
+        The share of its value that the average gradient, and the largest recent one, keeps at each update.
+    """
 
     def __init__(
         self, learning_rate: float = 0.002, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 0, **kwargs: Any
@@ -141,7 +173,13 @@ class Adamax(Moments):
 
 @register
 class Nadam(Moments):
-    """Adam with Nesterov's momentum, which warms up to `beta1` at a pace that `schedule_decay` sets."""
+    """Adam with Nesterov's momentum, which warms up to `beta1` at a pace that `schedule_decay` sets.
+
+    Parameters
+    ----------
+    schedule_decay
+        How quickly the momentum rises from half of `beta1`.
+    """
 
     def __init__(
         self,
@@ -184,7 +222,13 @@ class FTML(Moments):
 
 
 class _Trusting(Moments):
-    """An optimizer that scales each step to the norm of the weight, which counts as lying within two bounds."""
+    """An optimizer that scales each step to the norm of the weight, which counts as lying within two bounds.
+
+    Parameters
+    ----------
+    lower_bound, upper_bound
+        The least and the most that a weight's norm counts as. `None` is no bound.
+    """
 
     def __init__(
         self,
@@ -207,7 +251,13 @@ class _Trusting(Moments):
 
 @register
 class LAMB(_Trusting):
-    """Adam for large batches: each weight's step is `learning_rate` times as long as the weight, within the bounds."""
+    """Adam for large batches: each weight's step is `learning_rate` times as long as the weight, within the bounds.
+
+    Parameters
+    ----------
+    bias_correction
+        Whether the first steps make up for the averages having started at zero.
+    """
 
     #: MXNet's `Updater` goes on giving it lists after it has loaded these states, and needs this to say how long.
     aggregate_num = 45

@@ -9,7 +9,13 @@ from ._base import Optimizer, register, zeros_for
 
 @register
 class AdaGrad(Optimizer):
-    """Divides the gradient by the root of `eps` plus the sum of all its squares so far."""
+    """Divides the gradient by the root of `eps` plus the sum of all its squares so far.
+
+    Parameters
+    ----------
+    eps
+        Keeps the divisor away from zero. MXNet 2.0 calls it `epsilon`, which works too.
+    """
 
     _renamed: ClassVar[dict[str, str]] = {"epsilon": "float_stable_eps"}
 
@@ -26,10 +32,20 @@ class AdaGrad(Optimizer):
 
 @register
 class RMSProp(Optimizer):
-    """Divides the gradient by the root of its average square, which keeps the share `gamma1` at each update.
+    """Divides the gradient by the root of its average square.
 
-    If `centered`, it divides by the standard deviation instead, and has the momentum `gamma2`. No element of a weight
-    grows beyond `clip_weights`.
+    Parameters
+    ----------
+    gamma1
+        The share of its value that the average keeps at each update. MXNet 2.0 calls it `rho`.
+    gamma2
+        The momentum, which only the centered form has. MXNet 2.0 calls it `momentum`.
+    epsilon
+        Keeps the divisor away from zero.
+    centered
+        Whether it divides by the gradient's standard deviation instead.
+    clip_weights
+        The largest size that an element of a weight may have, or `None`.
     """
 
     _renamed: ClassVar[dict[str, str]] = {"rho": "gamma1", "momentum": "gamma2"}
@@ -64,7 +80,17 @@ class RMSProp(Optimizer):
 
 @register
 class AdaDelta(Optimizer):
-    """Scales the gradient by the ratio of recent steps to recent gradients. It has no use for a learning rate."""
+    """Scales the gradient by the ratio of recent steps to recent gradients. It has no use for a learning rate.
+
+    Parameters
+    ----------
+    rho
+        The share of their values that the averages of squared steps and gradients keep at each update.
+    epsilon
+        Added to both averages. It sets the size of the first steps.
+    learning_rate, lr_scheduler
+        They have no effect.
+    """
 
     def __init__(self, rho: float = 0.9, epsilon: float = 1e-5, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -81,7 +107,17 @@ class AdaDelta(Optimizer):
 
 @register
 class Ftrl(Optimizer):
-    """Follow the Regularized Leader, whose L1 penalty `lamda1` holds weights of little use at exactly zero."""
+    """Follow the Regularized Leader, whose L1 penalty `lamda1` holds weights of little use at exactly zero.
+
+    Parameters
+    ----------
+    lamda1
+        The strength of the L1 penalty.
+    learning_rate
+        The scale of each element's own rate, `learning_rate / (beta + sqrt(sum of its squared gradients))`.
+    beta
+        Keeps the first of those rates small.
+    """
 
     def __init__(self, lamda1: float = 0.01, learning_rate: float = 0.1, beta: float = 1, **kwargs: Any) -> None:
         # As in MXNet, a schedule keeps its own rate here.

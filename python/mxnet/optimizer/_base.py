@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .. import _core, ndarray
+from .._internal.docstrings import inherit_parameters
 from ..context import Context
 
 #: `list | tuple` would be built anew in every update.
@@ -51,7 +52,7 @@ class Optimizer:
     clip_gradient
         The largest size of an element of the gradient.
     learning_rate
-        The learning rate. It replaces the `base_lr` of `lr_scheduler`, and is 0.01 if there is neither.
+        The learning rate. It replaces the `base_lr` of `lr_scheduler`. `None` means 0.01 if there is no schedule.
     lr_scheduler
         Gives the learning rate from the number of updates.
     sym
@@ -76,6 +77,10 @@ class Optimizer:
     _renamed: ClassVar[dict[str, str]] = {}
     #: The endings of the names that weight decay applies to.
     _decaying: ClassVar[tuple[str, ...]] = ("_weight", "_gamma")
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        inherit_parameters(cls)
 
     def __init__(
         self,

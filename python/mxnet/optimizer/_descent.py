@@ -52,7 +52,19 @@ class Descent(Optimizer):
 class SGD(Descent):
     """Stochastic gradient descent: `mom = momentum * mom - lr * (grad + wd * weight)`, then `weight += mom`.
 
-    With `lazy_update`, a row-sparse gradient changes only its own rows of the weight and the momentum.
+    Parameters
+    ----------
+    momentum
+        The share of the last step that the next one keeps. At 0 there is no state.
+    lazy_update
+        Whether a row-sparse gradient changes only its own rows of the weight and the momentum.
+
+    Examples
+    --------
+    >>> sgd, weight = mx.optimizer.SGD(learning_rate=0.25), nd.array([3])
+    >>> sgd.update(0, weight, nd.array([4]), sgd.create_state(0, weight))
+    >>> weight.tolist()
+    [2.0]
     """
 
     aggregate_num = 4
@@ -107,7 +119,13 @@ class ccSGD(SGD):
 
 @register
 class NAG(Descent):
-    """Gradient descent with Nesterov's momentum, which takes each gradient to be that of one step further on."""
+    """Gradient descent with Nesterov's momentum, which takes each gradient to be that of one step further on.
+
+    Parameters
+    ----------
+    momentum
+        The share of the last step that the next one keeps.
+    """
 
     def __init__(self, momentum: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -127,8 +145,20 @@ class NAG(Descent):
 class LARS(Descent):
     """SGD in which each weight's learning rate is scaled by `eta * |weight| / (|grad| + wd * |weight| + eps)`.
 
-    Names that end in `gamma`, `beta` or `bias` are not scaled. With `momentum_correction`, the momentum follows a
-    change of the learning rate.
+    Names that end in `gamma`, `beta` or `bias` are not scaled.
+
+    Parameters
+    ----------
+    momentum
+        The share of the last step that the next one keeps.
+    lazy_update
+        Whether a row-sparse gradient changes only its own rows of the weight and the momentum.
+    eta
+        The trust coefficient in the formula above.
+    eps
+        Keeps its divisor away from zero. MXNet 2.0 calls it `epsilon`, which works too.
+    momentum_correction
+        Whether the momentum follows a change of the learning rate.
     """
 
     _renamed: ClassVar[dict[str, str]] = {"epsilon": "eps"}
@@ -190,8 +220,23 @@ class LARS(Descent):
 class LBSGD(Optimizer):
     """SGD for large batches: it averages `batch_scale` gradients for each step, and scales up the learning rate.
 
-    The rate rises to `batch_scale` times its own over `warmup_epochs`, along the curve that `warmup_strategy` names:
-    `'linear'`, `'power2'` or `'sqrt'`. With `'lars'` it follows the ratio of the weight's norm to the gradient's.
+    Parameters
+    ----------
+    momentum
+        The share of the last step that the next one keeps.
+    warmup_strategy
+        The curve along which the rate rises to `batch_scale` times its own: `'linear'`, `'power2'` or `'sqrt'`. With
+        `'lars'` it follows the ratio of the weight's norm to the gradient's.
+    warmup_epochs
+        How many epochs that rise takes.
+    batch_scale
+        How many gradients make one step.
+    updates_per_epoch
+        How many gradients make one epoch.
+    begin_epoch
+        The epoch at which training resumes.
+    num_epochs
+        The length of training. It has no effect on the steps.
     """
 
     def __init__(
@@ -251,7 +296,12 @@ class LBSGD(Optimizer):
 class Signum(Optimizer):
     """Moves each element by the learning rate, against the sign of its average gradient.
 
-    `wd_lh` is a weight decay that does not pass through the average.
+    Parameters
+    ----------
+    momentum
+        The share of its value that the average keeps at each update. At 0 the gradient's own sign is used.
+    wd_lh
+        A weight decay that does not pass through the average.
     """
 
     def __init__(self, learning_rate: float = 0.01, momentum: float = 0.9, wd_lh: float = 0.0, **kwargs: Any) -> None:
@@ -272,7 +322,15 @@ class Signum(Optimizer):
 
 @register
 class DCASGD(Optimizer):
-    """Descent for gradients that arrive late. `lamda` scales a correction for how the weight has moved since."""
+    """Descent for gradients that arrive late, with a correction for how the weight has moved since.
+
+    Parameters
+    ----------
+    momentum
+        The share of the last step that the next one keeps.
+    lamda
+        The strength of the correction.
+    """
 
     def __init__(self, momentum: float = 0.0, lamda: float = 0.04, **kwargs: Any) -> None:
         super().__init__(**kwargs)

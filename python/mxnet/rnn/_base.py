@@ -5,6 +5,7 @@ from typing import Any
 
 from .. import ndarray, symbol
 from .._internal import recurrent
+from .._internal.docstrings import inherit_parameters
 from ..model import Arrays
 
 
@@ -42,10 +43,22 @@ class RNNParams:
 
 
 class BaseRNNCell:
-    """One step of a recurrent network. `prefix` starts the names of its symbols, and `params` holds its variables."""
+    """One step of a recurrent network, on symbols: `output, new_states = cell(input, states)`.
+
+    Parameters
+    ----------
+    prefix
+        What the names of its symbols begin with.
+    params
+        The `RNNParams` of another cell, whose variables it then shares.
+    """
 
     _num_hidden: int
     _cells: Sequence["BaseRNNCell"] = ()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        inherit_parameters(cls)
 
     def __init__(self, prefix: str = "", params: RNNParams | None = None) -> None:
         self._prefix = prefix

@@ -71,7 +71,15 @@ class SequentialRNNCell(_Group):
 
 
 class BidirectionalCell(_Group):
-    """Runs one cell forwards and one backwards, and joins their outputs. Its last states are a list for each."""
+    """Runs one cell forwards and one backwards, and joins their outputs. Its last states are a list for each.
+
+    Parameters
+    ----------
+    l_cell, r_cell
+        The cell that reads from the first step, and the one that reads from the last.
+    output_prefix
+        What the names of the joined symbols begin with.
+    """
 
     def __init__(
         self, l_cell: BaseRNNCell, r_cell: BaseRNNCell, params: RNNParams | None = None, output_prefix: str = "bi_"
@@ -96,7 +104,13 @@ class BidirectionalCell(_Group):
 
 
 class DropoutCell(BaseRNNCell):
-    """Dropout on the inputs, as a cell for a stack."""
+    """Dropout on the inputs, as a cell for a stack.
+
+    Parameters
+    ----------
+    dropout
+        The chance that an element is zeroed in training. The shape stays.
+    """
 
     def __init__(self, dropout: float, prefix: str = "dropout_", params: RNNParams | None = None) -> None:
         super().__init__(prefix, params)
@@ -116,7 +130,13 @@ class DropoutCell(BaseRNNCell):
 
 
 class ModifierCell(BaseRNNCell):
-    """A base for cells that wrap another, and have its parameters and states. The wrapped cell is not used directly."""
+    """A base for cells that wrap another, and have its parameters and states. The wrapped cell is not used directly.
+
+    Parameters
+    ----------
+    base_cell
+        The wrapped cell, whose shapes the wrapper has.
+    """
 
     def __init__(self, base_cell: BaseRNNCell) -> None:
         super().__init__("", base_cell.params)
@@ -141,7 +161,13 @@ class ModifierCell(BaseRNNCell):
 
 
 class ZoneoutCell(ModifierCell):
-    """In training, keeps each element of the output and of the states at its last value, with some probability."""
+    """In training, keeps each element of the output and of the states at its last value, with some probability.
+
+    Parameters
+    ----------
+    zoneout_outputs, zoneout_states
+        That probability for the output, and for the states.
+    """
 
     def __init__(self, base_cell: BaseRNNCell, zoneout_outputs: float = 0.0, zoneout_states: float = 0.0) -> None:
         if type(base_cell).__call__ is BaseRNNCell.__call__:

@@ -13,10 +13,24 @@ from ._gated import GRUCell, LSTMCell, RNNCell
 
 
 class FusedRNNCell(BaseRNNCell):
-    """Layers of one `mode` as the `RNN` operator: `'lstm'`, `'gru'`, `'rnn_tanh'` or `'rnn_relu'`.
+    """Several layers as one `RNN` operator. It is quicker than a stack of cells, but cannot take single steps.
 
-    It is quicker than a stack of cells, but cannot take single steps. `dropout` applies between the layers. `unroll`
-    gives the last states only with `get_next_state`.
+    Parameters
+    ----------
+    num_hidden
+        The features of a state, which has the shape (num_layers × directions, batch, num_hidden).
+    num_layers
+        The number of layers.
+    mode
+        `'lstm'`, `'gru'`, `'rnn_tanh'` or `'rnn_relu'`.
+    bidirectional
+        Whether each layer also reads backwards, which doubles the features of the output.
+    dropout
+        The rate of dropout between layers.
+    get_next_state
+        Whether `unroll` gives the last states.
+    forget_bias
+        The first value of the bias of an LSTM's forget gates.
     """
 
     def __init__(

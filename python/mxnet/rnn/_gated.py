@@ -84,7 +84,15 @@ class _Gated(BaseRNNCell):
 
 
 class RNNCell(_Gated):
-    """The plain cell: an `activation`, by name or as a function, of a linear map of the input and the last output."""
+    """The plain cell: an `activation`, by name or as a function, of a linear map of the input and the last output.
+
+    Parameters
+    ----------
+    num_hidden
+        The features of the output and the state, which have the shape (batch, num_hidden).
+    activation
+        A name that `Activation` takes, or a function of a symbol.
+    """
 
     _mode = "rnn_tanh"
 
@@ -97,7 +105,15 @@ class RNNCell(_Gated):
 
 
 class LSTMCell(_Gated):
-    """Long short-term memory. Its states are the output and the memory; its forget gate starts at `forget_bias`."""
+    """Long short-term memory. Its states are the output and the memory; its forget gate starts at `forget_bias`.
+
+    Parameters
+    ----------
+    num_hidden
+        The features of the output and of both states, which have the shape (batch, num_hidden).
+    forget_bias
+        The first value of the forget gate's bias.
+    """
 
     _mode = "lstm"
 
@@ -109,7 +125,13 @@ class LSTMCell(_Gated):
 
 
 class GRUCell(_Gated):
-    """The gated recurrent unit, in cuDNN's form: the reset gate applies after the product with the last output."""
+    """The gated recurrent unit, in cuDNN's form: the reset gate applies after the product with the last output.
+
+    Parameters
+    ----------
+    num_hidden
+        The features of the output and the state, which have the shape (batch, num_hidden).
+    """
 
     _mode = "gru"
 
@@ -119,7 +141,25 @@ class GRUCell(_Gated):
 
 
 class BaseConvRNNCell(_Gated):
-    """A cell on images of `input_shape`, batch included, that uses convolutions with `num_hidden` channels."""
+    """A cell on images of `input_shape`, batch included, that uses convolutions with `num_hidden` channels.
+
+    Parameters
+    ----------
+    input_shape
+        The shape of the input at one step, in the order of `conv_layout`.
+    num_hidden
+        The channels of the output and the states. Their lengths are those that the input's convolution gives.
+    h2h_kernel, h2h_dilate
+        The filter's size, which is odd, and the dilation of the state's convolution.
+    i2h_kernel, i2h_stride, i2h_pad, i2h_dilate
+        The geometry of the input's convolution.
+    i2h_weight_initializer, h2h_weight_initializer, i2h_bias_initializer, h2h_bias_initializer
+        What fills the parameters of the two convolutions.
+    activation
+        A name that `Activation` takes, or a function of a symbol.
+    conv_layout
+        The order of the axes.
+    """
 
     _default_prefix = ""
 

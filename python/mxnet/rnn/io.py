@@ -46,8 +46,25 @@ def encode_sentences(
 class BucketSentenceIter(DataIter):
     """Shuffled batches of sentences of similar length, whose labels are the words that come next.
 
-    Each sentence is padded with `invalid_label` to the shortest of `buckets` that holds it, and longer ones are left
-    out. By default there is a bucket for each length that fills a batch. `layout` is `'NT'` or `'TN'`.
+    The data and the labels have the shape (batch_size, bucket), and a batch's `bucket_key` is that length.
+
+    Parameters
+    ----------
+    sentences
+        Lists of the numbers of words, as `encode_sentences` gives them.
+    batch_size
+        The number of sentences in a batch.
+    buckets
+        The lengths. A sentence is padded to the shortest that holds it, or else left out. By default there is one for
+        each length that fills a batch.
+    invalid_label
+        The number that pads.
+    data_name, label_name
+        The names of the two arrays.
+    dtype
+        Their type.
+    layout
+        `'NT'`, or `'TN'` for time first.
     """
 
     def __init__(

@@ -1,4 +1,11 @@
-"""Symbols, and the operators that build graphs from them."""
+"""Symbols, and the operators that build graphs from them.
+
+Examples
+--------
+>>> scores = sym.FullyConnected(sym.var("data"), num_hidden=10)
+>>> sym.softmax(scores).infer_shape(data=(8, 64))[1]
+[(8, 10)]
+"""
 
 from .._internal import lazy as _lazy
 from .._internal import registry as _registry

@@ -60,7 +60,14 @@ def _with_plain_names(attrs: dict[str, str]) -> dict[str, str]:
 
 
 class Symbol(_core.Symbol):
-    """One or more outputs of a graph of operators. It has no values until it is bound to arrays."""
+    """One or more outputs of a graph of operators. It has no values until it is bound to arrays.
+
+    Examples
+    --------
+    >>> x, y = sym.var("x"), sym.var("y")
+    >>> (x * y + x - 1).eval(x=nd.array([3]), y=nd.array([10]))[0].tolist()
+    [32.0]
+    """
 
     __slots__ = ()
     __array_priority__ = 1000.0
@@ -124,6 +131,13 @@ class Symbol(_core.Symbol):
         return self._output_count
 
     def __iter__(self) -> Iterator[Any]:
+        """Gives a symbol for each output.
+
+        Examples
+        --------
+        >>> [output.name for output in sym.Group([sym.var("x"), sym.var("y")])]
+        ['x', 'y']
+        """
         return (self[output] for output in range(len(self)))
 
     def __getitem__(self, index: Any) -> Any:

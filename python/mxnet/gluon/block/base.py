@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from ... import _core, ndarray
+from ..._internal.docstrings import inherit_parameters
 from ...base import MXNetError
 from .. import _loading
 from ..parameter import Parameter, ParameterDict
@@ -43,11 +44,33 @@ def _name_layer(error: MXNetError, block: "Block") -> None:
 class Block:
     """A layer or a network. Assign its children and parameters to attributes, and define `forward`.
 
-    `prefix` begins the names of its parameters. `params` are those of another block, which it shares.
+    Parameters
+    ----------
+    prefix
+        What the names of its parameters begin with. By default it is the class's name and a number.
+    params
+        The parameters of another block, which it then shares.
+
+    Examples
+    --------
+    >>> class Residual(gluon.Block):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.inner = nn.Dense(5)
+    ...     def forward(self, x):
+    ...         return x + self.inner(x)
+    >>> net = Residual()
+    >>> net.initialize()
+    >>> net(nd.ones((8, 5))).shape
+    (8, 5)
     """
 
     #: Whether it is a `HybridBlock` in MXNet 2.0's style, which defines `forward` for `hybridize` to trace.
     _traces_forward = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        inherit_parameters(cls)
 
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         self._empty_prefix = prefix == ""
@@ -64,6 +87,15 @@ class Block:
         return "{}(\n{}\n)".format(type(self).__name__, "\n".join(lines))
 
     def __setattr__(self, name: str, value: Any) -> None:
+        """Sets an attribute. A block becomes a child, and a parameter one of its own.
+
+        Examples
+        --------
+        >>> net = gluon.Block()
+        >>> net.head = nn.Dense(10, prefix="head_")
+        >>> list(net.collect_params())
+        ['head_weight', 'head_bias']
+        """
         present = vars(self).get(name)
         if isinstance(present, Block | Parameter) and not isinstance(value, type(present)):
             raise TypeError(f"{name} is a {type(present).__name__}, and cannot become a {type(value).__name__}")
@@ -85,7 +117,13 @@ class Block:
         vars(self).setdefault("_child_counts", getattr(scope, "_counter", {}))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Runs `forward`, between the hooks."""
+        """Runs `forward`, between the hooks.
+
+        Examples
+        --------
+        >>> nn.Flatten()(nd.ones((8, 4, 5))).shape
+        (8, 20)
+        """
         try:
             if not (self._forward_pre_hooks or self._forward_hooks):
                 return self.forward(*args, **kwargs)
@@ -118,11 +156,26 @@ class Block:
 
     @property
     def params(self) -> ParameterDict:
-        """Its own parameters, without those of its children."""
+        """Its own parameters, without those of its children.
+
+        Examples
+        --------
+        >>> list(nn.Dense(10, prefix="head_").params)
+        ['head_weight', 'head_bias']
+        """
         return self._params
 
     def name_scope(self) -> _BlockScope:
-        """A `with` block in which new blocks get this one's prefix."""
+        """A `with` block in which new blocks get this one's prefix.
+
+        Examples
+        --------
+        >>> net = gluon.Block(prefix="encoder_")
+        >>> with net.name_scope():
+        ...     net.head = nn.Dense(10)
+        >>> net.head.weight.name
+        'encoder_dense0_weight'
+        """
         return _BlockScope(self, self._child_counts)
 
     def register_child(self, block: Any, name: str | None = None) -> None:
@@ -163,7 +216,15 @@ class Block:
         return self
 
     def collect_params(self, select: str | None = None) -> ParameterDict:
-        """The parameters of the block and all below it; or those whose names match the regular expression."""
+        """The parameters of the block and all below it; or those whose names match the regular expression.
+
+        Examples
+        --------
+        >>> net = nn.Sequential()
+        >>> net.add(nn.Dense(32, prefix="body_"), nn.Dense(10, prefix="head_"))
+        >>> list(net.collect_params(".*weight"))
+        ['body_weight', 'head_weight']
+        """
         children = set(self._children.values())
         for name, value in vars(self).items():
             if isinstance(value, list | tuple | dict) and not children.issuperset(_blocks_in(value)):

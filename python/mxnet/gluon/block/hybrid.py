@@ -84,6 +84,20 @@ class HybridBlock(Block):
 
     Define `hybrid_forward(F, x, ..., **params)`, where `F` is `mx.nd` or `mx.sym` and each parameter arrives under
     the name of its attribute. Or as in MXNet 2.0, define `forward` with `mx.np` and `mx.npx`.
+
+    Examples
+    --------
+    >>> class Scale(gluon.HybridBlock):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.factor = self.params.get("factor", shape=1, init=mx.init.Constant(3))
+    ...     def hybrid_forward(self, F, x, factor):
+    ...         return F.broadcast_mul(x, factor)
+    >>> net = Scale()
+    >>> net.initialize()
+    >>> net.hybridize()
+    >>> net(nd.array([1, 2])).tolist()
+    [3.0, 6.0]
     """
 
     #: Whether a call on `mx.np` arrays has made those of the parameters, as MXNet 2.0 does without `set_np`.

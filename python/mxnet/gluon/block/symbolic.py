@@ -26,7 +26,17 @@ def _declared_types(graph: Any, inputs: list) -> dict[str, Any]:
 
 
 class SymbolBlock(HybridBlock):
-    """Runs the graph from the variables `inputs` to `outputs`. Its other variables are parameters, new or shared."""
+    """Runs a finished graph as a block. Its variables other than the inputs are parameters.
+
+    Parameters
+    ----------
+    outputs
+        The symbol to compute, or a list of them.
+    inputs
+        The variable that a call's argument stands for, or a list of them.
+    params
+        Existing parameters, which are used for the variables of their names.
+    """
 
     @staticmethod
     def imports(

@@ -1,4 +1,11 @@
-"""Data sets, samplers, and the loader that makes batches of them."""
+"""Data sets, samplers, and the loader that makes batches of them.
+
+Examples
+--------
+>>> squares = gluon.data.SimpleDataset([1, 2, 3]).transform(lambda x: x * x)
+>>> [batch.tolist() for batch in gluon.data.DataLoader(squares, batch_size=2)]
+[[1, 4], [9]]
+"""
 
 from ..._internal.lazy import submodules
 from . import dataloader, dataset, sampler

@@ -83,13 +83,43 @@ def _load_in_modes(dataset: Any, batchify: Callable, request: tuple) -> Any:
 class DataLoader:
     """Gives the batches of a data set, an epoch for each loop over it.
 
-    Either `batch_sampler` gives the positions of each batch, or `batch_size`, `last_batch` and one of `shuffle` and
-    `sampler` do. `batchify_fn` makes a batch from a list of examples.
+    A batch has the form of an example, with a new first axis on each array. A worker's exception is raised here, as is
+    its death.
 
-    With `num_workers`, that many processes, or threads if `thread_pool`, make up to `prefetch` batches ahead (twice
-    their number by default). Their exceptions are raised here, as is a worker's death, and a batch that takes over
-    `timeout` seconds. With `auto_reload`, they start each epoch as soon as the one before ends. `try_nopython`
-    chose between two ways to the same batches in MXNet 2.0, and changes nothing.
+    Parameters
+    ----------
+    dataset
+        Anything with a length and subscripts. An example is an array, a number, a tuple or a dictionary.
+    batch_size
+        The number of examples in a batch.
+    shuffle, sampler
+        Whether each epoch has a random order; or a `Sampler` that gives the order.
+    last_batch
+        Whether a short last batch is given (`'keep'`), dropped (`'discard'`) or held for the next epoch (`'rollover'`).
+    batch_sampler
+        Gives the positions of each batch, in place of the four arguments above.
+    batchify_fn
+        Makes a batch from a list of examples. By default it stacks them.
+    num_workers
+        How many processes make batches. At 0, the loop's own thread does.
+    pin_memory, pin_device_id
+        Whether batches are in the context `cpu_pinned(pin_device_id)`.
+    prefetch
+        How many batches the workers make ahead, which is twice their number by default.
+    thread_pool
+        Whether the workers are threads.
+    timeout
+        The seconds after which waiting for a worker's batch is an error, or `None`.
+    auto_reload
+        Whether the workers start each epoch as soon as the one before ends.
+    try_nopython
+        It chose between two ways to the same batches in MXNet 2.0, and changes nothing.
+
+    Examples
+    --------
+    >>> examples = [{"x": nd.ones(3), "y": number} for number in range(5)]
+    >>> [(batch["x"].shape, batch["y"].tolist()) for batch in gluon.data.DataLoader(examples, batch_size=3)]
+    [((3, 3), [0, 1, 2]), ((2, 3), [3, 4])]
     """
 
     def __init__(

@@ -12,7 +12,18 @@ __all__ = ["ArrayDataset", "Dataset", "RecordFileDataset", "SimpleDataset"]
 
 
 class Dataset:
-    """The base of data sets. A subclass defines `__getitem__` and `__len__`."""
+    """The base of data sets. A subclass defines `__getitem__` and `__len__`.
+
+    Examples
+    --------
+    >>> class Squares(gluon.data.Dataset):
+    ...     def __len__(self):
+    ...         return 100
+    ...     def __getitem__(self, position):
+    ...         return position, position**2
+    >>> Squares().transform_first(str)[7]
+    ('7', 49)
+    """
 
     def __getitem__(self, idx: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} needs to define __getitem__")
@@ -91,7 +102,14 @@ class _Subset(Dataset):
 
 
 class ArrayDataset(Dataset):
-    """Arrays, lists or data sets of one length, side by side. With several, an example is a tuple."""
+    """Arrays, lists or data sets of one length, side by side. With several, an example is a tuple.
+
+    Examples
+    --------
+    >>> features, label = gluon.data.ArrayDataset(nd.ones((2, 3)), ["cat", "dog"])[1]
+    >>> features.shape, label
+    ((3,), 'dog')
+    """
 
     def __init__(self, *args: Any) -> None:
         lengths = [len(column) for column in args]

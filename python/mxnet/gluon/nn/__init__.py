@@ -1,4 +1,13 @@
-"""The layers of neural networks."""
+"""The layers of neural networks.
+
+Examples
+--------
+>>> net = nn.HybridSequential()
+>>> net.add(nn.Dense(32, activation="relu"), nn.Dropout(0.1), nn.Dense(10))
+>>> net.initialize()
+>>> net(nd.ones((8, 64))).shape
+(8, 10)
+"""
 
 from ..block import Block, HybridBlock, SymbolBlock
 from . import activations, basic_layers, conv_layers, transformer_layers

@@ -10,7 +10,20 @@ __all__ = ["ELU", "GELU", "SELU", "Activation", "LeakyReLU", "PReLU", "SiLU", "S
 
 
 class Activation(HybridBlock):
-    """Applies `'relu'`, `'sigmoid'`, `'tanh'`, `'softrelu'` or `'softsign'`."""
+    """Applies `'relu'`, `'sigmoid'`, `'tanh'`, `'softrelu'` or `'softsign'`.
+
+    The output has the shape of the input.
+
+    Parameters
+    ----------
+    activation
+        The name of the function. MXNet 2.0's `'log_sigmoid'` and `'mish'` are there too.
+
+    Examples
+    --------
+    >>> nn.Activation("relu")(nd.array([-2, 3])).tolist()
+    [0.0, 3.0]
+    """
 
     def __init__(self, activation: str, **kwargs: Any) -> None:
         self._act_type = activation
@@ -28,7 +41,15 @@ class Activation(HybridBlock):
 
 
 class LeakyReLU(HybridBlock):
-    """Gives `x` where it is positive, and `alpha * x` elsewhere."""
+    """Gives `x` where it is positive, and `alpha * x` elsewhere.
+
+    The output has the shape of the input.
+
+    Parameters
+    ----------
+    alpha
+        The slope below zero, which cannot be negative.
+    """
 
     def __init__(self, alpha: float, **kwargs: Any) -> None:
         if alpha < 0:
@@ -45,7 +66,15 @@ class LeakyReLU(HybridBlock):
 
 
 class PReLU(HybridBlock):
-    """A `LeakyReLU` that learns its slope, from 0.25 by default: one for all, or one for each of `in_channels`."""
+    """A `LeakyReLU` that learns its slope. The output has the shape of the input.
+
+    Parameters
+    ----------
+    alpha_initializer
+        What fills the slope, which is 0.25 by default.
+    in_channels
+        1 for a single slope, or the length of axis 1 for a slope per channel.
+    """
 
     def __init__(self, alpha_initializer: Any = None, in_channels: int = 1, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -57,7 +86,15 @@ class PReLU(HybridBlock):
 
 
 class ELU(HybridBlock):
-    """Gives `x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    """Gives `x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere.
+
+    The output has the shape of the input.
+
+    Parameters
+    ----------
+    alpha
+        How far below zero the output can go.
+    """
 
     def __init__(self, alpha: float = 1.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -69,7 +106,10 @@ class ELU(HybridBlock):
 
 
 class SELU(HybridBlock):
-    """An `ELU` that is scaled to keep a mean of zero and a variance of one."""
+    """An `ELU` that is scaled to keep a mean of zero and a variance of one.
+
+    The output has the shape of the input.
+    """
 
     @classic
     def hybrid_forward(self, F: Any, x: Any) -> Any:
@@ -77,7 +117,10 @@ class SELU(HybridBlock):
 
 
 class GELU(HybridBlock):
-    """Multiplies `x` by the chance that a standard normal number is less than it."""
+    """Multiplies `x` by the chance that a standard normal number is less than it.
+
+    This is the exact form, with `erf`. The output has the shape of the input.
+    """
 
     @classic
     def hybrid_forward(self, F: Any, x: Any) -> Any:
@@ -85,7 +128,15 @@ class GELU(HybridBlock):
 
 
 class Swish(HybridBlock):
-    """Gives `x * sigmoid(beta * x)`."""
+    """Gives `x * sigmoid(beta * x)`.
+
+    The output has the shape of the input.
+
+    Parameters
+    ----------
+    beta
+        How sharp the bend at zero is. It is not learned.
+    """
 
     def __init__(self, beta: float = 1.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -97,7 +148,10 @@ class Swish(HybridBlock):
 
 
 class SiLU(Swish):
-    """Gives `x * sigmoid(x)`."""
+    """Gives `x * sigmoid(x)`.
+
+    It is a `Swish` whose `beta` is 1. The output has the shape of the input.
+    """
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(1.0, **kwargs)

@@ -29,7 +29,15 @@ class _Chain:
     register_child: Any
 
     def add(self, *blocks: Any) -> None:
-        """Appends blocks."""
+        """Appends blocks.
+
+        Examples
+        --------
+        >>> net = nn.HybridSequential()
+        >>> net.add(nn.Dense(32), nn.Dense(10))
+        >>> len(net)
+        2
+        """
         for block in blocks:
             self.register_child(block)
 
@@ -60,7 +68,19 @@ class _Chain:
 
 
 class Sequential(_Chain, Block):
-    """Runs blocks one after the other."""
+    """Runs blocks one after the other.
+
+    Each gets the output of the one before, so the shapes are theirs. `net[i]` is a child, and `net[i:j]` a chain that
+    shares those children.
+
+    Examples
+    --------
+    >>> net = nn.Sequential()
+    >>> net.add(nn.Dense(32, activation="relu"), nn.Lambda(lambda x: x[:, :10]))
+    >>> net.initialize()
+    >>> net(nd.ones((8, 5))).shape
+    (8, 10)
+    """
 
     def forward(self, x: Any, *args: Any) -> Any:
         return self._in_turn(x, args)
@@ -73,13 +93,34 @@ class Sequential(_Chain, Block):
 
 
 class HybridSequential(_Chain, HybridBlock):
-    """Runs hybrid blocks one after the other, and can be compiled as a whole."""
+    """Runs hybrid blocks one after the other, and can be compiled as a whole.
+
+    Each gets the output of the one before, so the shapes are theirs. `net[i]` is a child, and `net[i:j]` a chain that
+    shares those children.
+
+    Examples
+    --------
+    >>> net = nn.HybridSequential()
+    >>> net.add(nn.Conv2D(4, 3), nn.GlobalAvgPool2D(), nn.Dense(10))
+    >>> net.initialize()
+    >>> net.hybridize()
+    >>> net(nd.ones((8, 3, 16, 16))).shape
+    (8, 10)
+    """
 
     def hybrid_forward(self, F: Any, x: Any, *args: Any) -> Any:
         return self._in_turn(x, args)
 
 
 class _SideBySide(_Chain):
+    """The argument of the blocks that join their children's outputs.
+
+    Parameters
+    ----------
+    axis
+        The axis along which the outputs are joined. Their shapes have to agree on the others.
+    """
+
     def __init__(self, axis: int = -1, prefix: str | None = None, params: Any = None) -> None:
         super().__init__(prefix=prefix, params=params)  # type: ignore[call-arg]
         self.axis = axis
@@ -104,7 +145,7 @@ class HybridConcatenate(_SideBySide, HybridSequential):
 
 
 class Identity(HybridBlock):
-    """Returns its input."""
+    """Returns its input, of any shape. It is the skip branch of a `HybridConcatenate`, or stands in for a layer."""
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         return x
@@ -127,8 +168,38 @@ def _mapping(inputs: int, outputs: int) -> str:
 class Dense(HybridBlock):
     """Gives `activation(x · weightᵀ + bias)`, with `units` features.
 
-    With `flatten`, every axis after the first holds input features; otherwise only the last. `in_units` is their
-    number, which the first input tells if it is left at 0.
+    Parameters
+    ----------
+    units
+        The number of output features.
+    activation
+        The name of an `Activation` for the output, or `None`.
+    use_bias
+        Whether a learned number is added to each output feature.
+    flatten
+        Whether every axis after the first holds input features. Otherwise only the last does.
+    dtype
+        The type of the parameters.
+    weight_initializer, bias_initializer
+        What fills the parameters. `None` leaves that to the argument of `initialize`.
+    in_units
+        The number of input features. At 0, the first input tells it.
+
+    Shapes
+    ------
+    input
+        (batch, ...), or without `flatten` (..., in_units)
+    weight
+        (units, in_units)
+    output
+        (batch, units), or without `flatten` (..., units)
+
+    Examples
+    --------
+    >>> layer = nn.Dense(10, activation="relu", flatten=False)
+    >>> layer.initialize()
+    >>> layer(nd.ones((8, 20, 64))).shape, layer.weight.shape
+    ((8, 20, 10), (10, 64))
     """
 
     def __init__(
@@ -161,7 +232,24 @@ class Dense(HybridBlock):
 
 
 class Dropout(HybridBlock):
-    """In training, zeroes each element with the chance `rate` and scales up the rest. One draw spans `axes`."""
+    """In training, zeroes elements at random and divides the rest by `1 - rate`. In inference it changes nothing.
+
+    The output has the shape of the input.
+
+    Parameters
+    ----------
+    rate
+        The chance that an element is zeroed.
+    axes
+        The axes along which one draw is shared, so that `(2, 3)` drops whole channels of images.
+
+    Examples
+    --------
+    >>> with autograd.record():
+    ...     y = nn.Dropout(0.5)(nd.ones(1000))
+    >>> sorted(set(y.tolist()))
+    [0.0, 2.0]
+    """
 
     def __init__(self, rate: float, axes: tuple[int, ...] = (), **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -177,9 +265,34 @@ class Dropout(HybridBlock):
 
 
 class Embedding(HybridBlock):
-    """Looks up a vector of `output_dim` numbers for each index below `input_dim`.
+    """Looks up a learned vector for each index.
 
-    With `sparse_grad` the gradient holds only the rows that were used, and most optimizers update only those.
+    Parameters
+    ----------
+    input_dim
+        The number of rows in the table. Indices run from 0 to one less.
+    output_dim
+        The length of a vector.
+    dtype
+        The type of the table and the output.
+    weight_initializer
+        What fills the table. `None` leaves that to the argument of `initialize`.
+    sparse_grad
+        Whether the gradient holds only the rows that were used. Most optimizers then update only those.
+
+    Shapes
+    ------
+    input
+        Any, of an integer or a floating-point type
+    output
+        That of the input, and then output_dim
+
+    Examples
+    --------
+    >>> layer = nn.Embedding(1000, 16)
+    >>> layer.initialize()
+    >>> layer(nd.array([[4, 999, 0]])).shape
+    (1, 3, 16)
     """
 
     def __init__(
@@ -210,7 +323,15 @@ class Embedding(HybridBlock):
 
 
 class Flatten(HybridBlock):
-    """Merges every axis after the first into one."""
+    """Merges every axis after the first into one.
+
+    Shapes
+    ------
+    input
+        (batch, ...)
+    output
+        (batch, the product of the other lengths)
+    """
 
     @classic
     def hybrid_forward(self, F: Any, x: Any) -> Any:
@@ -221,7 +342,21 @@ class Flatten(HybridBlock):
 
 
 class _Normalization(HybridBlock):
-    """A layer that standardizes its input, multiplies by `gamma` and adds `beta`."""
+    """A layer that standardizes its input, multiplies by `gamma` and adds `beta`.
+
+    Parameters
+    ----------
+    epsilon
+        Added to the variance, to keep the divisor away from zero.
+    center
+        Whether `beta` is learned.
+    scale
+        Whether `gamma` is learned.
+    beta_initializer, gamma_initializer
+        What fills the shift and the factor.
+    in_channels
+        The length of `axis`. At 0, the first input tells it.
+    """
 
     _kwargs: dict[str, Any]
 
@@ -239,7 +374,28 @@ class _Normalization(HybridBlock):
 class BatchNorm(_Normalization):
     """Standardizes each channel along `axis`: by the batch's statistics in training, else by their moving averages.
 
-    `center` and `scale` say whether `beta` and `gamma` are learned. `use_global_stats` always uses the averages.
+    The output has the shape of the input, and each parameter has one number for each channel. The averages move in the
+    backward pass.
+
+    Parameters
+    ----------
+    axis
+        The axis of the channels. The statistics are taken over all the others.
+    momentum
+        The share of its value that a moving average keeps at each step.
+    use_global_stats
+        Whether training uses the averages too, and leaves them as they are. It freezes the statistics for fine-tuning.
+    running_mean_initializer, running_variance_initializer
+        What fills the moving averages.
+
+    Examples
+    --------
+    >>> layer = nn.BatchNorm()
+    >>> layer.initialize()
+    >>> with autograd.record():
+    ...     y = layer(nd.array([[10], [30]]))
+    >>> y.round().tolist()
+    [[-1.0], [1.0]]
     """
 
     def __init__(
@@ -277,11 +433,19 @@ class BatchNorm(_Normalization):
 
 
 class BatchNormReLU(BatchNorm):
-    """A `BatchNorm` and then a ReLU."""
+    """A `BatchNorm` and then a ReLU. The output has the shape of the input."""
 
 
 class InstanceNorm(_Normalization):
-    """Standardizes each channel, along `axis`, of each example."""
+    """Standardizes each channel, along `axis`, of each example.
+
+    The input and the output have the shape (batch, channels, ...), and the statistics are taken over the further axes.
+
+    Parameters
+    ----------
+    axis
+        The axis of the channels.
+    """
 
     def __init__(
         self,
@@ -307,7 +471,20 @@ class InstanceNorm(_Normalization):
 
 
 class LayerNorm(_Normalization):
-    """Standardizes along `axis`, whose length is `in_channels`."""
+    """Standardizes each line along an axis, then scales and shifts it. The output has the shape of the input.
+
+    Parameters
+    ----------
+    axis
+        The axis that the statistics are taken over, and along which `gamma` and `beta` lie.
+
+    Examples
+    --------
+    >>> layer = nn.LayerNorm()
+    >>> layer.initialize()
+    >>> layer(nd.array([[10, 30]])).round().tolist()
+    [[-1.0, 1.0]]
+    """
 
     def __init__(
         self,
@@ -337,7 +514,15 @@ class LayerNorm(_Normalization):
 class GroupNorm(_Normalization):
     """Standardizes each of `num_groups` groups of channels of each example.
 
-    Each group has one `gamma` and `beta`; or as in MXNet 2.0, if `in_channels` is given, each channel has.
+    The input and the output have the shape (batch, channels, ...).
+
+    Parameters
+    ----------
+    num_groups
+        The number of groups, which has to divide that of the channels.
+    in_channels
+        With `None`, each group has one `gamma` and `beta`. With the number of channels, or 0 for the first input to
+        tell it, each channel has, as in MXNet 2.0.
     """
 
     _by_channel = False
@@ -398,14 +583,26 @@ class _Function:
 
 
 class Lambda(_Function, Block):
-    """Applies a function of arrays, or the operator of that name."""
+    """Applies a function of arrays, or the operator of that name.
+
+    Parameters
+    ----------
+    function
+        A function of the layer's inputs, or a name in `mx.nd`. The shapes are its own.
+    """
 
     def forward(self, *args: Any) -> Any:
         return self._named(ndarray, *args) if isinstance(self._function, str) else self._function(*args)
 
 
 class HybridLambda(_Function, HybridBlock):
-    """Applies `function(F, x, ...)`, or the operator of that name. On `mx.np` arrays it may leave out `F`."""
+    """Applies `function(F, x, ...)`, or the operator of that name. On `mx.np` arrays it may leave out `F`.
+
+    Parameters
+    ----------
+    function
+        A function of `F` and the layer's inputs, or a name in both `mx.nd` and `mx.sym`. The shapes are its own.
+    """
 
     def hybrid_forward(self, F: Any, x: Any, *args: Any) -> Any:
         if isinstance(self._function, str):

@@ -98,6 +98,35 @@ class _Conv(HybridBlock):
 
 
 class _Forward(_Conv):
+    """The arguments that convolutions of every rank take.
+
+    Parameters
+    ----------
+    channels
+        The number of filters, and so of output channels.
+    kernel_size
+        The lengths of a filter. Here and below, one number stands for every axis.
+    strides
+        The distance between one window and the next.
+    padding
+        The zeros that are added at both ends of each axis.
+    dilation
+        The distance between a filter's taps.
+    groups
+        Cuts the input and output channels into so many groups, each convolved alone. It has to divide both.
+    layout
+        The order of the axes. The channels come second by default, as in `'NCHW'`, or last, as in `'NHWC'`. They then
+        come last in the weight and the output too.
+    activation
+        The name of an `Activation` for the output, or `None`.
+    use_bias
+        Whether a learned number is added to each output channel.
+    weight_initializer, bias_initializer
+        What fills the parameters. `None` leaves that to the argument of `initialize`.
+    in_channels
+        The number of input channels. At 0, the first input tells it.
+    """
+
     def __init__(
         self,
         channels: int,
@@ -119,6 +148,19 @@ class _Forward(_Conv):
 
 
 class _Transposed(_Forward):
+    """The arguments in which a transposed convolution differs.
+
+    Parameters
+    ----------
+    strides
+        The distance in the output between the windows of neighbouring inputs.
+    padding
+        What is cut from both ends of each axis of the output.
+    output_padding
+        What is added to the far end of each axis of the output. The other arguments follow it by position, from
+        `dilation` on.
+    """
+
     def __init__(
         self,
         channels: int,
@@ -135,37 +177,145 @@ class _Transposed(_Forward):
 
 
 class Conv1D(_Forward):
-    """Slides `channels` learned filters along (batch, channels, width)."""
+    """Slides `channels` learned filters along (batch, channels, width).
+
+    Shapes
+    ------
+    input
+        (batch, in_channels, width)
+    weight
+        (channels, in_channels / groups, kernel's lengths...)
+    output
+        (batch, channels, new width). A length n becomes `(n + 2 * padding - dilation * (kernel_size - 1) - 1) //
+        strides + 1`.
+
+    Examples
+    --------
+    >>> layer = nn.Conv1D(6, kernel_size=3, strides=2, padding=1, activation="relu")
+    >>> layer.initialize()
+    >>> layer(nd.ones((8, 3, 10))).shape
+    (8, 6, 5)
+    """
 
     _rank = 1
 
 
 class Conv2D(_Forward):
-    """Slides `channels` learned filters over (batch, channels, height, width)."""
+    """Slides `channels` learned filters over (batch, channels, height, width).
+
+    Shapes
+    ------
+    input
+        (batch, in_channels, height, width)
+    weight
+        (channels, in_channels / groups, kernel's lengths...)
+    output
+        (batch, channels, new height, new width). A length n becomes `(n + 2 * padding - dilation * (kernel_size - 1) -
+        1) // strides + 1`.
+
+    Examples
+    --------
+    >>> layer = nn.Conv2D(6, kernel_size=3, strides=2, padding=1, activation="relu")
+    >>> layer.initialize()
+    >>> layer(nd.ones((8, 3, 10, 10))).shape
+    (8, 6, 5, 5)
+    """
 
     _rank = 2
 
 
 class Conv3D(_Forward):
-    """Slides `channels` learned filters through (batch, channels, depth, height, width)."""
+    """Slides `channels` learned filters through (batch, channels, depth, height, width).
+
+    Shapes
+    ------
+    input
+        (batch, in_channels, depth, height, width)
+    weight
+        (channels, in_channels / groups, kernel's lengths...)
+    output
+        (batch, channels, new depth, new height, new width). A length n becomes `(n + 2 * padding - dilation *
+        (kernel_size - 1) - 1) // strides + 1`.
+
+    Examples
+    --------
+    >>> layer = nn.Conv3D(6, kernel_size=3, strides=2, padding=1, activation="relu")
+    >>> layer.initialize()
+    >>> layer(nd.ones((8, 3, 10, 10, 10))).shape
+    (8, 6, 5, 5, 5)
+    """
 
     _rank = 3
 
 
 class Conv1DTranspose(_Transposed):
-    """The transpose of `Conv1D`, whose other arguments it takes. `output_padding` lengthens the result."""
+    """The transpose of `Conv1D`: it spreads each input position over a window, and so enlarges by `strides`.
+
+    Shapes
+    ------
+    input
+        (batch, in_channels, width)
+    weight
+        (in_channels, channels / groups, kernel's lengths...)
+    output
+        (batch, channels, new width). A length n becomes `(n - 1) * strides - 2 * padding + dilation * (kernel_size - 1)
+        + 1 + output_padding`.
+
+    Examples
+    --------
+    >>> layer = nn.Conv1DTranspose(6, kernel_size=4, strides=2, padding=1)
+    >>> layer.initialize()
+    >>> layer(nd.ones((8, 3, 5))).shape
+    (8, 6, 10)
+    """
 
     _rank = 1
 
 
 class Conv2DTranspose(_Transposed):
-    """The transpose of `Conv2D`, whose other arguments it takes. `output_padding` enlarges the result."""
+    """The transpose of `Conv2D`: it spreads each input position over a window, and so enlarges by `strides`.
+
+    Shapes
+    ------
+    input
+        (batch, in_channels, height, width)
+    weight
+        (in_channels, channels / groups, kernel's lengths...)
+    output
+        (batch, channels, new height, new width). A length n becomes `(n - 1) * strides - 2 * padding + dilation *
+        (kernel_size - 1) + 1 + output_padding`.
+
+    Examples
+    --------
+    >>> layer = nn.Conv2DTranspose(6, kernel_size=4, strides=2, padding=1)
+    >>> layer.initialize()
+    >>> layer(nd.ones((8, 3, 5, 5))).shape
+    (8, 6, 10, 10)
+    """
 
     _rank = 2
 
 
 class Conv3DTranspose(_Transposed):
-    """The transpose of `Conv3D`, whose other arguments it takes. `output_padding` enlarges the result."""
+    """The transpose of `Conv3D`: it spreads each input position over a window, and so enlarges by `strides`.
+
+    Shapes
+    ------
+    input
+        (batch, in_channels, depth, height, width)
+    weight
+        (in_channels, channels / groups, kernel's lengths...)
+    output
+        (batch, channels, new depth, new height, new width). A length n becomes `(n - 1) * strides - 2 * padding +
+        dilation * (kernel_size - 1) + 1 + output_padding`.
+
+    Examples
+    --------
+    >>> layer = nn.Conv3DTranspose(6, kernel_size=4, strides=2, padding=1)
+    >>> layer.initialize()
+    >>> layer(nd.ones((8, 3, 5, 5, 5))).shape
+    (8, 6, 10, 10, 10)
+    """
 
     _rank = 3
 
@@ -212,6 +362,22 @@ class _Pooling(HybridBlock):
 
 
 class _Windows(_Pooling):
+    """The arguments of pooling in windows.
+
+    Parameters
+    ----------
+    pool_size
+        The lengths of a window. Here and below, one number stands for every axis.
+    strides
+        The distance between one window and the next, which is `pool_size` by default.
+    padding
+        What is added at both ends of each axis.
+    layout
+        The order of the axes: channels second by default, as in `'NCHW'`, or last, as in `'NHWC'`.
+    ceil_mode
+        Whether a last window that sticks out is kept, which rounds the output's lengths up.
+    """
+
     _type: str
     #: The arguments after `padding`, whose order MXNet varies from layer to layer.
     _more: tuple[str, ...]
@@ -225,6 +391,14 @@ class _Windows(_Pooling):
 
 
 class _Whole(_Pooling):
+    """The argument of pooling over all positions.
+
+    Parameters
+    ----------
+    layout
+        The order of the axes: channels second by default, as in `'NCHW'`, or last, as in `'NHWC'`.
+    """
+
     _type: str
 
     def __init__(self, layout: str | None = None, **kwargs: Any) -> None:
@@ -232,7 +406,22 @@ class _Whole(_Pooling):
 
 
 class MaxPool1D(_Windows):
-    """The largest value in each window along one axis. It also takes `layout` and `ceil_mode`."""
+    """The largest value in each window along one axis.
+
+    By position, `layout` and `ceil_mode` follow `padding`.
+
+    Shapes
+    ------
+    input
+        (batch, channels, width)
+    output
+        (batch, channels, new width). A length n becomes `(n + 2 * padding - pool_size) // strides + 1`.
+
+    Examples
+    --------
+    >>> nn.MaxPool1D(2)(nd.ones((8, 3, 10))).shape
+    (8, 3, 5)
+    """
 
     _rank = 1
     _type = "max"
@@ -240,7 +429,22 @@ class MaxPool1D(_Windows):
 
 
 class MaxPool2D(_Windows):
-    """The largest value in each window over two axes. It also takes `layout` and `ceil_mode`."""
+    """The largest value in each window over two axes.
+
+    By position, `layout` and `ceil_mode` follow `padding`.
+
+    Shapes
+    ------
+    input
+        (batch, channels, height, width)
+    output
+        (batch, channels, new height, new width). A length n becomes `(n + 2 * padding - pool_size) // strides + 1`.
+
+    Examples
+    --------
+    >>> nn.MaxPool2D(2)(nd.ones((8, 3, 10, 10))).shape
+    (8, 3, 5, 5)
+    """
 
     _rank = 2
     _type = "max"
@@ -248,7 +452,23 @@ class MaxPool2D(_Windows):
 
 
 class MaxPool3D(_Windows):
-    """The largest value in each window over three axes. It also takes `ceil_mode` and `layout`."""
+    """The largest value in each window over three axes.
+
+    By position, `ceil_mode` and `layout` follow `padding`.
+
+    Shapes
+    ------
+    input
+        (batch, channels, depth, height, width)
+    output
+        (batch, channels, new depth, new height, new width). A length n becomes `(n + 2 * padding - pool_size) //
+        strides + 1`.
+
+    Examples
+    --------
+    >>> nn.MaxPool3D(2)(nd.ones((8, 3, 10, 10, 10))).shape
+    (8, 3, 5, 5, 5)
+    """
 
     _rank = 3
     _type = "max"
@@ -256,7 +476,27 @@ class MaxPool3D(_Windows):
 
 
 class AvgPool1D(_Windows):
-    """The mean of each window along one axis. It also takes `layout`, `ceil_mode` and `count_include_pad`."""
+    """The mean of each window along one axis.
+
+    By position, `layout`, `ceil_mode` and `count_include_pad` follow `padding`.
+
+    Parameters
+    ----------
+    count_include_pad
+        Whether the padding counts towards a window's size, as it does by default.
+
+    Shapes
+    ------
+    input
+        (batch, channels, width)
+    output
+        (batch, channels, new width). A length n becomes `(n + 2 * padding - pool_size) // strides + 1`.
+
+    Examples
+    --------
+    >>> nn.AvgPool1D(2)(nd.ones((8, 3, 10))).shape
+    (8, 3, 5)
+    """
 
     _rank = 1
     _type = "avg"
@@ -264,7 +504,27 @@ class AvgPool1D(_Windows):
 
 
 class AvgPool2D(_Windows):
-    """The mean of each window over two axes. It also takes `ceil_mode`, `layout` and `count_include_pad`."""
+    """The mean of each window over two axes.
+
+    By position, `ceil_mode`, `layout` and `count_include_pad` follow `padding`.
+
+    Parameters
+    ----------
+    count_include_pad
+        Whether the padding counts towards a window's size, as it does by default.
+
+    Shapes
+    ------
+    input
+        (batch, channels, height, width)
+    output
+        (batch, channels, new height, new width). A length n becomes `(n + 2 * padding - pool_size) // strides + 1`.
+
+    Examples
+    --------
+    >>> nn.AvgPool2D(2)(nd.ones((8, 3, 10, 10))).shape
+    (8, 3, 5, 5)
+    """
 
     _rank = 2
     _type = "avg"
@@ -272,7 +532,28 @@ class AvgPool2D(_Windows):
 
 
 class AvgPool3D(_Windows):
-    """The mean of each window over three axes. It also takes `ceil_mode`, `layout` and `count_include_pad`."""
+    """The mean of each window over three axes.
+
+    By position, `ceil_mode`, `layout` and `count_include_pad` follow `padding`.
+
+    Parameters
+    ----------
+    count_include_pad
+        Whether the padding counts towards a window's size, as it does by default.
+
+    Shapes
+    ------
+    input
+        (batch, channels, depth, height, width)
+    output
+        (batch, channels, new depth, new height, new width). A length n becomes `(n + 2 * padding - pool_size) //
+        strides + 1`.
+
+    Examples
+    --------
+    >>> nn.AvgPool3D(2)(nd.ones((8, 3, 10, 10, 10))).shape
+    (8, 3, 5, 5, 5)
+    """
 
     _rank = 3
     _type = "avg"
@@ -280,49 +561,110 @@ class AvgPool3D(_Windows):
 
 
 class GlobalMaxPool1D(_Whole):
-    """The largest value of each channel of a sequence."""
+    """The largest value of each channel of a sequence.
+
+    Shapes
+    ------
+    input
+        (batch, channels, width)
+    output
+        (batch, channels, 1)
+    """
 
     _rank = 1
     _type = "max"
 
 
 class GlobalMaxPool2D(_Whole):
-    """The largest value of each channel of an image."""
+    """The largest value of each channel of an image.
+
+    Shapes
+    ------
+    input
+        (batch, channels, height, width)
+    output
+        (batch, channels, 1, 1)
+    """
 
     _rank = 2
     _type = "max"
 
 
 class GlobalMaxPool3D(_Whole):
-    """The largest value of each channel of a volume."""
+    """The largest value of each channel of a volume.
+
+    Shapes
+    ------
+    input
+        (batch, channels, depth, height, width)
+    output
+        (batch, channels, 1, 1, 1)
+    """
 
     _rank = 3
     _type = "max"
 
 
 class GlobalAvgPool1D(_Whole):
-    """The mean of each channel of a sequence."""
+    """The mean of each channel of a sequence.
+
+    Shapes
+    ------
+    input
+        (batch, channels, width)
+    output
+        (batch, channels, 1)
+    """
 
     _rank = 1
     _type = "avg"
 
 
 class GlobalAvgPool2D(_Whole):
-    """The mean of each channel of an image."""
+    """The mean of each channel of an image.
+
+    Shapes
+    ------
+    input
+        (batch, channels, height, width)
+    output
+        (batch, channels, 1, 1)
+    """
 
     _rank = 2
     _type = "avg"
 
 
 class GlobalAvgPool3D(_Whole):
-    """The mean of each channel of a volume."""
+    """The mean of each channel of a volume.
+
+    Shapes
+    ------
+    input
+        (batch, channels, depth, height, width)
+    output
+        (batch, channels, 1, 1, 1)
+    """
 
     _rank = 3
     _type = "avg"
 
 
 class ReflectionPad2D(HybridBlock):
-    """Extends images with their mirror images: by one number on every side, or by the eight that `nd.pad` takes."""
+    """Extends images with their mirror images, without repeating the edge.
+
+    Parameters
+    ----------
+    padding
+        One width for every side; or eight, before and after each axis, of which the first four are 0.
+
+    Shapes
+    ------
+    input
+        (batch, channels, height, width)
+    output
+        (batch, channels, height + 2 × padding, width + 2 × padding)
+    """
 
     def __init__(self, padding: Any = 0, **kwargs: Any) -> None:
         super().__init__(**kwargs)

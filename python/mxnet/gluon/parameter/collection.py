@@ -81,7 +81,15 @@ class ParameterDict:
         return param
 
     def get(self, name: str, **kwargs: Any) -> Any:
-        """The parameter `prefix + name`. It is made from `kwargs` if it is new, and otherwise has to agree."""
+        """The parameter `prefix + name`. It is made from `kwargs` if it is new, and otherwise has to agree.
+
+        Examples
+        --------
+        >>> params = gluon.ParameterDict("head_")
+        >>> weight = params.get("weight", shape=(10, 64))
+        >>> weight.name, params.get("weight") is weight
+        ('head_weight', True)
+        """
         param = self._get_impl(self._prefix + name)
         if param is None:
             return self._list(Parameter(self._prefix + name, **kwargs))

@@ -73,7 +73,10 @@ class _Stack(_Several):
 
 
 class SequentialRNNCell(_Stack):
-    """A stack of cells, each of which takes the output of the one below."""
+    """A stack of cells, each of which takes the output of the one below.
+
+    Its states are those of its cells in one list, from the bottom up, and the shapes are theirs.
+    """
 
 
 class HybridSequentialRNNCell(_Stack, HybridRecurrentCell):
@@ -84,7 +87,17 @@ class HybridSequentialRNNCell(_Stack, HybridRecurrentCell):
 
 
 class BidirectionalCell(_Several, HybridRecurrentCell):
-    """Unrolls `l_cell` forwards and `r_cell` backwards, and joins their outputs. It cannot take single steps."""
+    """Unrolls one cell forwards and one backwards. It cannot take single steps.
+
+    The outputs are joined along the features, and the states are those of both cells in one list.
+
+    Parameters
+    ----------
+    l_cell, r_cell
+        The cell that reads from the first step, and the one that reads from the last.
+    output_prefix
+        What the names of the joined symbols begin with.
+    """
 
     def __init__(self, l_cell: RecurrentCell, r_cell: RecurrentCell, output_prefix: str = "bi_") -> None:
         super().__init__(prefix="")
@@ -114,7 +127,17 @@ class BidirectionalCell(_Several, HybridRecurrentCell):
 
 
 class DropoutCell(HybridRecurrentCell):
-    """`nn.Dropout` as a cell, for use between the cells of a stack."""
+    """`nn.Dropout` as a cell, for use between the cells of a stack.
+
+    It has no states, and its output has the shape of its input.
+
+    Parameters
+    ----------
+    rate
+        The chance that an element is zeroed in training.
+    axes
+        The axes along which one draw is shared.
+    """
 
     def __init__(self, rate: float, axes: tuple[int, ...] = (), prefix: str | None = None, params: Any = None) -> None:
         if not isinstance(rate, numeric_types):
@@ -144,7 +167,13 @@ class DropoutCell(HybridRecurrentCell):
 
 
 class ModifierCell(HybridRecurrentCell):
-    """The base class of cells that wrap another, and have its parameters and states. Use only the wrapper then."""
+    """The base class of cells that wrap another, and have its parameters and states. Use only the wrapper then.
+
+    Parameters
+    ----------
+    base_cell
+        The wrapped cell, whose shapes the wrapper has.
+    """
 
     def __init__(self, base_cell: Any) -> None:
         base_cell._refuse_if_modified()
@@ -179,7 +208,13 @@ def _refuse_bidirectional(cell: RecurrentCell, what: str) -> None:
 
 
 class ZoneoutCell(ModifierCell):
-    """In training, keeps each element of the output, and of the states, from the step before with these chances."""
+    """In training, keeps each element of the output, and of the states, from the step before with these chances.
+
+    Parameters
+    ----------
+    zoneout_outputs, zoneout_states
+        The chance that an element of the output, and of a state, keeps its last value.
+    """
 
     def __init__(self, base_cell: Any, zoneout_outputs: float = 0.0, zoneout_states: float = 0.0) -> None:
         _refuse_bidirectional(base_cell, "zoneout")
@@ -207,7 +242,10 @@ class ZoneoutCell(ModifierCell):
 
 
 class ResidualCell(ModifierCell):
-    """Adds a cell's input to its output."""
+    """Adds a cell's input to its output.
+
+    The two need the same shape.
+    """
 
     def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Any:
         output, states = self.base_cell(inputs, states)
@@ -226,7 +264,13 @@ class ResidualCell(ModifierCell):
 
 
 class VariationalDropoutCell(ModifierCell):
-    """Dropout on a cell's input, first state and output, with masks that stay the same until `reset`."""
+    """Dropout on a cell's input, first state and output, with masks that stay the same until `reset`.
+
+    Parameters
+    ----------
+    drop_inputs, drop_states, drop_outputs
+        The three rates of dropout.
+    """
 
     def __init__(
         self, base_cell: Any, drop_inputs: float = 0.0, drop_states: float = 0.0, drop_outputs: float = 0.0

@@ -12,7 +12,21 @@ from ._cell import HybridRecurrentCell
 
 
 class _Gated(HybridRecurrentCell):
-    """A cell that maps its input (`i2h`) and its first state (`h2h`) linearly to `_gates` parts, and combines them."""
+    """A cell that maps its input (`i2h`) and its first state (`h2h`) linearly to `_gates` parts, and combines them.
+
+    Parameters
+    ----------
+    hidden_size
+        The features of the state.
+    i2h_weight_initializer, h2h_weight_initializer, i2h_bias_initializer, h2h_bias_initializer
+        What fills the maps from the input (i2h) and from the state (h2h). `None` leaves that to `initialize`.
+    input_size
+        The features of the input. At 0, the first input tells them.
+    activation
+        What squashes the new state: the name of an `Activation`, a block or a function.
+    recurrent_activation
+        The same for the gates, if the cell has any.
+    """
 
     #: One of the modes in `recurrent.GATES`. That of the plain cell serves for any activation.
     _mode: str
@@ -110,7 +124,17 @@ class _Gated(HybridRecurrentCell):
 
 
 class RNNCell(_Gated):
-    """The plain cell: `h = activation(i2h(x) + h2h(h))`. Its other arguments are those of `GRUCell`."""
+    """The plain cell: `h = activation(i2h(x) + h2h(h))`.
+
+    Shapes
+    ------
+    input
+        (batch, input_size)
+    states
+        A list of one array of (batch, hidden_size)
+    output
+        (batch, hidden_size)
+    """
 
     _mode = "rnn_tanh"
 
@@ -129,6 +153,15 @@ class LSTMCell(_Gated):
     """A long short-term memory, with states [output, memory].
 
     The rows of its weights are the input gate, the forget gate, the candidate and the output gate.
+
+    Shapes
+    ------
+    input
+        (batch, input_size)
+    states
+        Two arrays of (batch, hidden_size)
+    output
+        (batch, hidden_size)
     """
 
     _mode = "lstm"
@@ -138,7 +171,27 @@ class LSTMCell(_Gated):
 
 
 class GRUCell(_Gated):
-    """A gated recurrent unit. The rows of its weights are the reset gate, the update gate and the candidate."""
+    """A gated recurrent unit. The rows of its weights are the reset gate, the update gate and the candidate.
+
+    Shapes
+    ------
+    input
+        (batch, input_size)
+    states
+        A list of one array of (batch, hidden_size)
+    output
+        (batch, hidden_size)
+
+    Examples
+    --------
+    >>> cell = gluon.rnn.GRUCell(16)
+    >>> cell.initialize()
+    >>> output, states = cell(nd.ones((8, 5)), cell.begin_state(batch_size=8))
+    >>> output.shape
+    (8, 16)
+    >>> cell.unroll(20, nd.ones((8, 20, 5)), merge_outputs=True)[0].shape
+    (8, 20, 16)
+    """
 
     _mode = "gru"
 
@@ -147,7 +200,24 @@ class GRUCell(_Gated):
 
 
 class LSTMPCell(_Gated):
-    """An `LSTMCell` whose output is projected to `projection_size` features."""
+    """An `LSTMCell` whose output is projected to `projection_size` features.
+
+    Parameters
+    ----------
+    projection_size
+        The features of the output, and of the first state.
+    h2r_weight_initializer
+        What fills the projection.
+
+    Shapes
+    ------
+    input
+        (batch, input_size)
+    states
+        The output, and the memory of (batch, hidden_size)
+    output
+        (batch, projection_size)
+    """
 
     _mode = "lstm"
     _node_names: ClassVar[dict[str, str]] = {"memory": "state", "output": "hidden"}

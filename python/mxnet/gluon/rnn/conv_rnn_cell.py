@@ -13,7 +13,22 @@ __all__ = [
 
 
 class _Convolutional(_Gated):
-    """`input_shape` is that of one example at one step. `h2h_kernel` is odd, so that the state keeps its size."""
+    """An input has the shape (batch, ...input_shape). The output and each state have `hidden_channels`, and the lengths
+    that the input's convolution gives.
+
+    Parameters
+    ----------
+    input_shape
+        The shape of one example at one step: its channels and its lengths, in the order of `conv_layout`.
+    hidden_channels
+        The channels of the state.
+    i2h_kernel, i2h_pad, i2h_dilate
+        The filter's size, the padding and the dilation of the input's convolution.
+    h2h_kernel, h2h_dilate
+        The filter's size and the dilation of the state's. The size is odd, so that the state keeps its own.
+    conv_layout
+        The order of the axes: channels second by default, as in `'NCHW'`, or last, as in `'NHWC'`.
+    """
 
     _rank: int
 

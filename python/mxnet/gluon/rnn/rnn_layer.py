@@ -22,6 +22,30 @@ __all__ = ["GRU", "LSTM", "RNN"]
 
 
 class _RNNLayer(HybridBlock):
+    """The arguments that all recurrent layers take.
+
+    Parameters
+    ----------
+    hidden_size
+        The features of the state, in each direction.
+    num_layers
+        The number of layers, each of which reads the outputs of the one below.
+    layout
+        `'TNC'` for time first, or `'NTC'` for the batch first. It does not apply to the states.
+    dropout
+        The rate of dropout between layers, in training.
+    bidirectional
+        Whether each layer also reads backwards. The outputs of both directions are joined.
+    input_size
+        The features of the input. At 0, the first input tells them.
+    i2h_weight_initializer, h2h_weight_initializer, i2h_bias_initializer, h2h_bias_initializer
+        What fills the maps from the input (i2h) and from the state (h2h). `None` leaves that to `initialize`.
+    dtype
+        The type of the parameters and the states.
+    use_sequence_length
+        Whether a call takes `sequence_length`, of shape (batch,), after which an example is padding.
+    """
+
     def __init__(
         self,
         mode: str,
@@ -174,7 +198,24 @@ class _RNNLayer(HybridBlock):
 
 
 class RNN(_RNNLayer):
-    """Layers of `RNNCell`, with the activation `'relu'` or `'tanh'`, and `dropout` between them."""
+    """Layers of `RNNCell`, with the activation `'relu'` or `'tanh'`, and `dropout` between them.
+
+    `layer(x)` gives the outputs, from a state of zeros. `layer(x, states)` also gives the last states.
+
+    Parameters
+    ----------
+    activation
+        `'relu'` or `'tanh'`.
+
+    Shapes
+    ------
+    input
+        (time, batch, input_size)
+    states
+        A list of one array of (num_layers × directions, batch, hidden_size)
+    output
+        (time, batch, hidden_size × directions)
+    """
 
     def __init__(
         self,
@@ -198,7 +239,19 @@ class RNN(_RNNLayer):
 
 
 class GRU(_RNNLayer):
-    """Layers of `GRUCell`, with `dropout` between them."""
+    """Layers of `GRUCell`, with `dropout` between them.
+
+    `layer(x)` gives the outputs, from a state of zeros. `layer(x, states)` also gives the last states.
+
+    Shapes
+    ------
+    input
+        (time, batch, input_size)
+    states
+        A list of one array of (num_layers × directions, batch, hidden_size)
+    output
+        (time, batch, hidden_size × directions)
+    """
 
     def __init__(
         self,
@@ -222,7 +275,38 @@ class GRU(_RNNLayer):
 
 
 class LSTM(_RNNLayer):
-    """Layers of `LSTMCell`, or with `projection_size` of `LSTMPCell`. `state_clip_*` bound the memory."""
+    """Layers of `LSTMCell`, with `dropout` between them.
+
+    `layer(x)` gives the outputs, from states of zeros. `layer(x, states)` also gives the last states.
+
+    Parameters
+    ----------
+    projection_size
+        If it is given, the output of each step is mapped to so many features, as in `LSTMPCell`.
+    h2r_weight_initializer
+        What fills that projection.
+    state_clip_min, state_clip_max
+        Bounds for the memory.
+    state_clip_nan
+        Whether clipping also replaces NaN.
+
+    Shapes
+    ------
+    input
+        (time, batch, input_size)
+    states
+        The output and the memory, each (num_layers × directions, batch, hidden_size)
+    output
+        (time, batch, hidden_size × directions). Here and in the first state, a `projection_size` replaces hidden_size.
+
+    Examples
+    --------
+    >>> layer = gluon.rnn.LSTM(16, num_layers=2, bidirectional=True)
+    >>> layer.initialize()
+    >>> outputs, (last, memory) = layer(nd.ones((20, 8, 5)), layer.begin_state(batch_size=8))
+    >>> outputs.shape, memory.shape
+    ((20, 8, 32), (4, 8, 16))
+    """
 
     def __init__(
         self,

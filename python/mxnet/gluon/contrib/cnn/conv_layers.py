@@ -14,7 +14,31 @@ __all__ = ["DeformableConvolution", "ModulatedDeformableConvolution"]
 class DeformableConvolution(HybridBlock):
     """A `Conv2D` whose taps are moved by offsets, which a plain convolution of the input gives (Dai and others, 2017).
 
-    Each of `num_deformable_group` groups of input channels has offsets of its own.
+    Parameters
+    ----------
+    channels
+        The number of filters, and so of output channels.
+    kernel_size, strides, padding, dilation, groups, layout
+        The geometry of both convolutions, as for `Conv2D`.
+    num_deformable_group
+        The number of groups of input channels that have offsets of their own.
+    use_bias, offset_use_bias
+        Whether the output, and the offsets, get a learned bias.
+    in_channels
+        The number of input channels. At 0, the first input tells it.
+    activation
+        The name of an `Activation` for the output, or `None`.
+    weight_initializer, bias_initializer
+        What fills the parameters of the output's convolution.
+    offset_weight_initializer, offset_bias_initializer
+        What fills those of the offsets' convolution. With zeros, the layer starts as a plain `Conv2D`.
+
+    Shapes
+    ------
+    input
+        (batch, in_channels, height, width)
+    output
+        (batch, channels, new height, new width), as for `Conv2D`
     """
 
     _modulated = False
@@ -90,6 +114,9 @@ class DeformableConvolution(HybridBlock):
 
 
 class ModulatedDeformableConvolution(DeformableConvolution):
-    """A `DeformableConvolution` that also learns a strength from 0 to 2 for each tap (Zhu and others, 2018)."""
+    """A `DeformableConvolution` that also learns a strength from 0 to 2 for each tap (Zhu and others, 2018).
+
+    Its shapes are those of `Conv2D`.
+    """
 
     _modulated = True

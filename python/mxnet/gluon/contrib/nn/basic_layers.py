@@ -25,7 +25,24 @@ class HybridConcurrent(nn.HybridConcatenate):
 
 
 class SparseEmbedding(nn.Block):
-    """An `nn.Embedding` whose table is row-sparse and kept by its Trainer, which hands out the rows of each batch."""
+    """An `nn.Embedding` whose table is row-sparse and kept by its Trainer, which hands out the rows of each batch.
+
+    Parameters
+    ----------
+    input_dim, output_dim
+        The number of rows in the table, and the length of each.
+    dtype
+        The type of the table and the output.
+    weight_initializer
+        What fills the table. `None` leaves that to the argument of `initialize`.
+
+    Shapes
+    ------
+    input
+        Any, holding indices
+    output
+        That of the input, and then output_dim
+    """
 
     def __init__(
         self, input_dim: int, output_dim: int, dtype: Any = "float32", weight_initializer: Any = None, **kwargs: Any
@@ -50,10 +67,17 @@ def _has_contexts(param: Any, count: int) -> bool:
 
 
 class SyncBatchNorm(nn.BatchNorm):
-    """A `BatchNorm` over axis 1, whose other arguments it takes, with statistics shared by `num_devices` devices.
+    """A `BatchNorm` whose statistics are shared by several devices. The output has the shape of the input.
 
-    By default those are the contexts that hold its parameters. In training, each of them has to call it. They may do so
-    one after another or in threads, and a result can be read once all have.
+    In training, each device has to call it. They may do so one after another or in threads, and a result can be read
+    once all have. By position, the arguments of `BatchNorm` follow `num_devices`, from `momentum` on.
+
+    Parameters
+    ----------
+    num_devices
+        How many devices take part. By default they are the contexts that hold its parameters.
+    axis
+        It is always 1, and cannot be given.
     """
 
     gamma: Any
@@ -77,6 +101,14 @@ class SyncBatchNorm(nn.BatchNorm):
 
 
 class _PixelShuffle(nn.HybridBlock):
+    """The argument of pixel shuffling.
+
+    Parameters
+    ----------
+    factor
+        By how much each axis grows, in the shapes above: one number for all, or one for each.
+    """
+
     _rank: int
 
     def __init__(self, factor: Any, **kwargs: Any) -> None:
