@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import mxnet as mx
 import numpy as np
 import pytest
 from mxnet import MXNetError, autograd, nd
@@ -145,6 +146,60 @@ def test_every_update_counts_whoever_reads_meanwhile(way, size):
 
     in_threads(update)
     np.testing.assert_array_equal(total.asnumpy(), 320)
+
+
+@pytest.mark.parametrize(
+    "rewrite",
+    [
+        lambda x: x.sort(),
+        lambda x: mx.np.clip(x, mx.np.zeros(1), 1e6, out=x),
+        lambda x: mx.np.clip(x, None, mx.np.full(1, 1e6), out=x),
+        lambda x: mx.np.random.choice(x, x.size, out=x),
+        lambda x: np.putmask(x, x < 0, 7),
+    ],
+)
+def test_a_function_that_rewrites_an_array_loses_no_update(rewrite):
+    total = mx.np.zeros(40_000)
+
+    def update(_):
+        for _ in range(10):
+            mx.np.add(total, 1, out=total)
+            rewrite(total)
+
+    in_threads(update)
+    np.testing.assert_array_equal(total.asnumpy(), 80)
+
+
+def test_numpys_own_updates_count_in_every_thread():
+    counts = mx.np.zeros((9, 10_000))
+
+    def update(thread):
+        for _ in range(10):
+            np.add.at(counts, (8, [1, 1]), 1)
+            counts[thread] += 1
+
+    in_threads(update)
+    np.testing.assert_array_equal(counts[:8].asnumpy(), 10)
+    np.testing.assert_array_equal(counts[8, :3].asnumpy(), [0, 160, 0])
+
+
+@pytest.mark.parametrize("stype", ["row_sparse", "csr"])
+def test_every_update_of_a_sparse_array_counts(stype):
+    step = np.zeros((400, 100), "float32")
+    step[::7] = 1
+    total, sparse_step = nd.zeros(step.shape, stype=stype), nd.array(step).tostype(stype)
+
+    def update(_):
+        target = total
+        for _ in range(10):
+            target += sparse_step * 3
+            target -= sparse_step
+            target *= 1
+
+    in_threads(update)
+    assert total.stype == stype
+    assert total.data.size == np.count_nonzero(step)
+    np.testing.assert_array_equal(total.asnumpy(), 160 * step)
 
 
 @pytest.mark.parametrize("statement", ["x[5] += 1", "x[5:9][2] = 3", "x.reshape((-1,))[7] *= 2", "x[[1, 2], 0] = 3"])

@@ -1,6 +1,5 @@
 """Python functions for the operators that Rust registers."""
 
-import difflib
 import functools
 import inspect
 import re
@@ -35,6 +34,8 @@ def namespace(prefix: str, symbolic: bool) -> dict[str, Any]:
 
 def nearest(name: str, known: Iterable[str]) -> str:
     """The end of a message that suggests the known name which is most like `name`, if any is near."""
+    import difflib
+
     return "".join(f". Did you mean '{other}'?" for other in difflib.get_close_matches(name, list(known), n=1))
 
 

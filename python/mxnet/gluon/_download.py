@@ -3,7 +3,6 @@
 import hashlib
 import os
 import time
-import uuid
 import warnings
 from pathlib import Path
 
@@ -37,7 +36,7 @@ def _fetch(url: str, target: Path, sha1_hash: str | None, verify_ssl: bool) -> N
     import requests
     from tqdm import tqdm
 
-    partial = target.with_name(f".{uuid.uuid4().hex}.part")
+    partial = target.with_name(f".{os.urandom(16).hex()}.part")
     try:
         with requests.get(url, stream=True, verify=verify_ssl, timeout=_PATIENCE) as reply, partial.open("wb") as file:
             reply.raise_for_status()

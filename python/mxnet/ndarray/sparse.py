@@ -39,6 +39,17 @@ def _arithmetic(general: Any, same_shape: str) -> Any:
     return function
 
 
+def _in_place(general: Any, same_shape: str) -> Any:
+    """The same for an update such as `+=`. It is one call, so that no other thread's write is lost."""
+
+    def update(self: Any, other: Any) -> Any:
+        if isinstance(other, NDArray) and self.shape == other.shape:
+            return operator(same_shape)(self, other, out=self)
+        return general(self, other)
+
+    return update
+
+
 add = _arithmetic(common.add, "elemwise_add")
 subtract = _arithmetic(common.subtract, "elemwise_sub")
 multiply = _arithmetic(common.multiply, "elemwise_mul")
@@ -102,11 +113,6 @@ class BaseSparseNDArray(NDArray):
             value = zeros(self.stype, self.shape, self.context, self.dtype)
         super().__setitem__(key, value.astype(self.dtype, copy=False) if isinstance(value, NDArray) else value)
 
-    def _become(self, value: Any) -> Any:
-        if not self.writable:
-            raise ValueError("the array is read-only")
-        return value.copyto(self)
-
     def __add__(self, other: Any) -> Any:
         return add(self, other)
 
@@ -116,14 +122,9 @@ class BaseSparseNDArray(NDArray):
     def __mul__(self, other: Any) -> Any:
         return multiply(self, other)
 
-    def __iadd__(self, other: Any) -> Any:
-        return self._become(self + other)
-
-    def __isub__(self, other: Any) -> Any:
-        return self._become(self - other)
-
-    def __imul__(self, other: Any) -> Any:
-        return self._become(self * other)
+    __iadd__ = _in_place(NDArray.__iadd__, "elemwise_add")
+    __isub__ = _in_place(NDArray.__isub__, "elemwise_sub")
+    __imul__ = _in_place(NDArray.__imul__, "elemwise_mul")
 
     def __repr__(self) -> str:
         return f"\n<{type(self).__name__} {'x'.join(map(str, self.shape))} @{self.context}>"

@@ -1,6 +1,8 @@
 """The functions that `mx.np` leaves to NumPy itself. They take and give `mx.np` arrays, and have no gradients."""
 
 import functools
+import os
+import threading
 import types
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +11,7 @@ import numpy as onp
 
 from .. import _core
 from ..base import DTYPES
-from ._dispatch import constant, from_numpy, is_symbolic, store
+from ._dispatch import call, constant, from_numpy, is_symbolic, store
 
 
 def _convert(value: Any, leaf: Callable[[Any], Any]) -> Any:
@@ -21,6 +23,20 @@ def _convert(value: Any, leaf: Callable[[Any], Any]) -> Any:
 
 def run(function: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
     """Calls one of NumPy's functions on copies of the arrays, and converts its results back."""
+    if function.__name__ not in _IN_PLACE:
+        return _run(function, args, kwargs)
+    with _updating:
+        return _run(function, args, kwargs)
+
+
+def _write_changes(array: Any, before: onp.ndarray, after: onp.ndarray) -> None:
+    """Writes only the elements that differ, so that what other threads have written to the rest stays."""
+    bits = f"u{before.itemsize}"
+    changed = from_numpy(onp.asarray(before.view(bits) != after.view(bits)), array.ctx)
+    call("_npi_where", changed, from_numpy(after, array.ctx), array, out=array)
+
+
+def _run(function: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
     name = function.__name__
     arrays = []
 
@@ -46,9 +62,12 @@ def run(function: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
 
     out = kwargs.get("out")
     out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
-    result = function(*_convert(args, to_numpy), **{key: _convert(value, to_numpy) for key, value in kwargs.items()})
-    if name in _IN_PLACE and arrays and args and args[0] is arrays[0][0]:
-        store(from_numpy(arrays[0][1]), args[0])
+    copies = _convert(args, to_numpy)
+    is_update = name in _IN_PLACE and args and isinstance(args[0], _core.Array)
+    before = copies[0].copy() if is_update else None
+    result = function(*copies, **{key: _convert(value, to_numpy) for key, value in kwargs.items()})
+    if before is not None:
+        _write_changes(args[0], before, copies[0])
     if out is not None:
         return store(from_numpy(result), out) if isinstance(out, _core.Array) else result
     result = _convert(result, from_result)
@@ -61,6 +80,9 @@ def _lifted(value: Any) -> Any:
 
 #: The functions that change their first argument.
 _IN_PLACE = {"at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
+#: Held during one of those, since `add.at` in two threads has to count both, as it does in NumPy.
+_updating = threading.RLock()
+os.register_at_fork(before=_updating.acquire, after_in_parent=_updating.release, after_in_child=_updating.release)
 
 
 def finder(source: types.ModuleType, home: str) -> Callable[[str], Any]:

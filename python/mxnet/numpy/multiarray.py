@@ -10,8 +10,7 @@ from ..base import DTYPES
 from ..context import Context
 from ..ndarray import NDArray
 from ..util import np_shape
-from . import statistics
-from ._dispatch import NUMBERS, from_numpy, is_symbolic, operand, store
+from ._dispatch import NUMBERS, call, from_numpy, is_symbolic, only, operand, store
 from ._methods import ARITHMETIC, Methods
 
 _DTYPES = [onp.dtype(dtype) for dtype in DTYPES]
@@ -86,9 +85,18 @@ class ndarray(Methods, NDArray):  # type: ignore[misc]
             operand(self)[key] = value
         super().__setitem__(key, value)
 
-    def sort(self, axis: int = -1, kind: str | None = None, order: Any = None, **options: bool) -> None:
-        """Sorts an axis in place."""
-        store(statistics.sort(self, axis, kind, order, **options), self)
+    def sort(
+        self,
+        axis: int = -1,
+        kind: str | None = None,
+        order: Any = None,
+        *,
+        descending: bool = False,
+        stable: bool = True,
+    ) -> None:
+        """Sorts an axis in place. Every `kind` of sort is stable."""
+        only("order", order, None)
+        call("sort", self, axis=axis, is_ascend=not descending, out=self)
 
     def fill(self, value: Any) -> None:
         """Sets every element."""

@@ -160,7 +160,7 @@ def choice(a: Any, size: Any = None, replace: bool = True, p: Any = None, ctx: P
     attrs = {"size": size, "replace": replace, "weighted": p is not None, "ctx": ctx}
     if isinstance(a, INTEGERS):
         return store(create("_npi_choice", *weights, a=a, **attrs), out)
-    return store(call("take", a, create("_npi_choice", a, *weights, a=None, **attrs)), out)
+    return call("take", a, create("_npi_choice", a, *weights, a=None, **attrs), out=out)
 
 
 def multinomial(n: int, pvals: Any, size: Any = None) -> Any:

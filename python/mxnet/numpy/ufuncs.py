@@ -7,7 +7,7 @@ import numpy as onp
 
 from .. import _core
 from .._internal.registry import NAMES, operator
-from ._dispatch import INTEGERS, NUMBERS, call, is_symbolic, operand, plain, store
+from ._dispatch import INTEGERS, NUMBERS, call, from_numpy, is_symbolic, operand, plain
 
 _OPTIONS = {"where": True, "casting": "same_kind", "order": "K", "dtype": None, "subok": True}
 _CASTINGS = ("no", "equiv", "safe", "same_kind", "unsafe")
@@ -128,8 +128,15 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None) -> Any:
         raise ValueError("clip needs a lower or an upper limit")
     if all(isinstance(limit, NUMBERS) for limit in (a_min, a_max)) and not isinstance(a, NUMBERS):
         return call("_npi_clip", a, a_min=plain(a_min), a_max=plain(a_max), out=out)
-    a = a if a_min is None else UFUNCS["maximum"](a, a_min)
-    return store(a if a_max is None else UFUNCS["minimum"](a, a_max), out)
+    if a_min is None:
+        return UFUNCS["minimum"](a, a_max, out)
+    if a_max is None:
+        return UFUNCS["maximum"](a, a_min, out)
+    if not isinstance(out, _core.Array):
+        # A graph gets only operators that MXNet has.
+        return UFUNCS["minimum"](UFUNCS["maximum"](a, a_min), a_max, out)
+    operands = [from_numpy(onp.asarray(x), out.ctx) if isinstance(x, NUMBERS) else x for x in (a, a_min, a_max)]
+    return call("_npi_clip_between", *operands, out=out)
 
 
 def around(x: Any, decimals: int = 0, out: Any = None) -> Any:

@@ -30,6 +30,25 @@ pub struct Function {
     effects: Vec<(usize, Change)>,
     seeds: Vec<Option<View>>,
     differentiated: Vec<usize>,
+    bytes: usize,
+}
+
+/// About how much memory a plan and its constants take.
+fn footprint(plan: &Plan, constants: &[(ValueId, Tensor)]) -> usize {
+    let graph = &plan.graph;
+    let behind = |node: &Node| {
+        let program = match node.primitive() {
+            Some(Primitive::Map(program, _) | Primitive::Reduce(program, ..)) => &program.instructions[..],
+            _ => &[],
+        };
+        size_of_val(program) + size_of_val(&node.inputs[..])
+    };
+    let constants = constants.iter().filter_map(|(_, constant)| constant.operand());
+    size_of_val(&graph.nodes[..])
+        + size_of_val(&plan.memory[..])
+        + (graph.inputs.len() + graph.results().count()) * size_of::<View>()
+        + graph.nodes.iter().map(behind).sum::<usize>()
+        + constants.map(|constant| constant.buffer.bytes()).sum::<usize>()
 }
 
 impl Function {
@@ -72,7 +91,9 @@ impl Function {
             is_read[view.value] = true;
         }
         constants.retain(|(value, _)| is_read[*value]);
-        Ok(Self { executable: device.compile(plan.clone())?, plan, constants, keys, effects, seeds, differentiated })
+        let executable = device.compile(plan.clone())?;
+        let bytes = footprint(&plan, &constants);
+        Ok(Self { plan, executable, constants, keys, effects, seeds, differentiated, bytes })
     }
 
     /// What the device was given.
@@ -90,22 +111,9 @@ impl Function {
         matches!(self.seeds.get(output), Some(Some(_)))
     }
 
-    /// About how much memory its plan and its constants take.
+    /// About how much memory it takes. A cache asks all its entries for this whenever it gains one.
     pub fn bytes(&self) -> usize {
-        let graph = &self.plan.graph;
-        let behind = |node: &Node| {
-            let program = match node.primitive() {
-                Some(Primitive::Map(program, _) | Primitive::Reduce(program, ..)) => &program.instructions[..],
-                _ => &[],
-            };
-            size_of_val(program) + size_of_val(&node.inputs[..])
-        };
-        let constants = self.constants.iter().filter_map(|(_, constant)| constant.operand());
-        size_of_val(&graph.nodes[..])
-            + size_of_val(&self.plan.memory[..])
-            + (graph.inputs.len() + graph.results().count()) * size_of::<View>()
-            + graph.nodes.iter().map(behind).sum::<usize>()
-            + constants.map(|constant| constant.buffer.bytes()).sum::<usize>()
+        self.bytes
     }
 
     /// Runs the forward pass. Gives the outputs, the effects, and what [`Self::backward`] needs.

@@ -126,3 +126,16 @@ rows! {
         |either, args| map_to(DType::F32, [&args[0].detach()], |[condition]| condition.select(either.x, either.y)),
         Fixed(DType::F32);
 }
+
+/// Limits each element to a range between two arrays. All three broadcast.
+#[derive(Attrs)]
+#[op("_npi_clip_between", inputs(data, a_min, a_max), output_types = [Traced])]
+struct ClipBetween {}
+
+impl Operator for ClipBetween {
+    fn lower(&self, args: &Args) -> Result<Outputs> {
+        let [x, low, high] = [&args[0], &args[1], &args[2]];
+        let dtype = promoted(promoted(x.dtype(), low.dtype()), high.dtype());
+        Ok(map_to(dtype, [x, low, high], |[x, low, high]| x.clamp(low, high))?.into())
+    }
+}
