@@ -14,7 +14,7 @@ BUILT := .venv/built$(FEATURES:%=-%)
 SOURCES := $(shell find crates -name '*.rs' -o -name Cargo.toml) Cargo.toml Cargo.lock pyproject.toml
 FAULTS := $(filter-out %/test_large.py %/test_larger.py %/test_latency.py,$(wildcard tests/faults/test_*.py))
 
-.PHONY: demo test test-gpu miri check-gpu install-capi lint bench bench-gpu bench-zoo bench-scaling ecosystem recordings faults endurance fuzz
+.PHONY: demo test test-gpu miri check-gpu install-capi wheels lint bench bench-gpu bench-zoo bench-scaling ecosystem recordings faults endurance fuzz
 
 GPU_BUILT := $(BUILT) $(if $(filter cuda,$(BACKEND)),.venv/cuda)
 STANDIN := nvidia-smi -L >/dev/null 2>&1 || export REMX_CUDA_PATH=$$($(BIN)/python tests/gpu/standin/__init__.py)
@@ -55,6 +55,16 @@ PREFIX ?= /usr/local
 install-capi:
 	cargo build --release --package remx-capi --features "$(FEATURES)"
 	crates/bindings/c/install "$${CARGO_TARGET_DIR:-target}/release" "$(PREFIX)"
+
+# Wheels that need no compiler, for any Linux with glibc 2.28, and an sdist, in dist/. Zig links for both processors.
+WHEEL_TARGETS ?= x86_64-unknown-linux-gnu aarch64-unknown-linux-gnu
+wheels: .venv-wheels/built
+	rustup target add $(WHEEL_TARGETS)
+	export PATH=$(abspath .venv-wheels/bin):$$PATH; for target in $(WHEEL_TARGETS); do \
+		python -m build --wheel --no-isolation \
+			-C build-args="--zig --target $$target --compatibility manylinux_2_28" || exit; \
+	done; python -m build --sdist --no-isolation
+	.venv-wheels/bin/python -m build --wheel --outdir dist wheels/mxnet-companion
 
 lint: $(BUILT)
 	cargo fmt --check
@@ -116,6 +126,11 @@ fuzz:
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+.venv-wheels/built:
+	$(PYTHON) -m venv .venv-wheels
+	.venv-wheels/bin/pip install --quiet build "maturin[zig]>=1.9,<2" wheel
+	touch $@
 
 .venv-mxnet/built:
 	$(PYTHON_FOR_MXNET) -m venv .venv-mxnet

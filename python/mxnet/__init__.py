@@ -13,12 +13,10 @@ Examples
 
 from . import _core
 from ._internal import hooks as _hooks
-from ._internal import installation as _installation
 from ._internal import lazy as _lazy
 from ._internal import threads as _threads
 from ._internal import worker as _worker
 
-_installation.refuse_real_mxnet()
 _hooks.register()
 _worker.configure()
 _threads.configure()
