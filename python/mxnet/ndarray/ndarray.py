@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -33,6 +33,11 @@ from .._internal.common import (
 from ..base import DTYPES, STORAGE_TYPES, MXNetError, _check_lengths, bfloat16, dtype_code, integer_types, mx_real_t
 from ..context import Context, current_context
 from . import _internal, exchange, op
+
+if TYPE_CHECKING:
+    from .._internal.operator_methods import ArrayMethods as _Base
+else:
+    _Base = _core.Array
 
 __all__ = [
     "CachedOp",
@@ -82,7 +87,7 @@ _STORAGE_TYPE_ID_TO_STR = dict(enumerate(("undefined", *STORAGE_TYPES), -1))
 _STORAGE_TYPE_STR_TO_ID = {name: code for code, name in _STORAGE_TYPE_ID_TO_STR.items()}
 
 
-class NDArray(_core.Array):
+class NDArray(_Base):
     """An array of any number of dimensions, whose elements have one type.
 
     `reshape`, `detach` and slices of adjacent elements are views, which see each other's writes. All else is a copy.
@@ -122,7 +127,7 @@ class NDArray(_core.Array):
         return self
 
     @property
-    def T(self) -> Any:
+    def T(self) -> "NDArray":
         """A copy with the axes reversed."""
         return op.transpose(self) if self.ndim > 1 else self
 
@@ -188,9 +193,10 @@ class NDArray(_core.Array):
     def __format__(self, spec: str) -> str:
         return format(self._number(), spec) if spec else str(self)
 
-    __matmul__ = common.matmul
+    def __matmul__(self, other: "NDArray") -> "NDArray":
+        return common.matmul(self, other)
 
-    def astype(self, dtype: Any, copy: bool = True) -> Any:
+    def astype(self, dtype: Any, copy: bool = True) -> Self:
         """A copy with elements of another type; or without `copy`, the array itself if it has that type.
 
         Examples
@@ -201,7 +207,7 @@ class NDArray(_core.Array):
         code = dtype_code(dtype)
         return self if not copy and code == self._dtype_code else op.cast(self, dtype=DTYPES[code])
 
-    def copy(self) -> Any:
+    def copy(self) -> Self:
         """A copy."""
         return _internal._copyto(self)
 
@@ -213,15 +219,15 @@ class NDArray(_core.Array):
             raise TypeError(f"copyto needs an NDArray or a Context, not {type(other)}")
         return _internal._copyto(self.astype(other.dtype, copy=False), out=other)
 
-    def as_in_context(self, context: Context) -> Any:
+    def as_in_context(self, context: Context) -> Self:
         """The array itself if it lives in `context`, and otherwise a copy there."""
         return self if self._device == (context.device_typeid, context.device_id) else self.copyto(context)
 
-    def to_device(self, device: Context) -> Any:
+    def to_device(self, device: Context) -> Self:
         """MXNet 2.0's name for `as_in_context`."""
         return self.as_in_context(device)
 
-    def as_nd_ndarray(self) -> Any:
+    def as_nd_ndarray(self) -> "NDArray":
         """The array itself."""
         return self
 
@@ -239,7 +245,7 @@ class NDArray(_core.Array):
             tracing.state.tracer.convert(self)
         return importlib.import_module("mxnet.numpy").ndarray(self, self.writable)
 
-    def broadcast_to(self, shape: Any, **kwargs: Any) -> Any:
+    def broadcast_to(self, shape: Any, **kwargs: Any) -> "NDArray":
         """A copy in which axes of length one are repeated, and new ones put in front, to give a shape."""
         shape = (shape,) if isinstance(shape, integer_types) else tuple(shape)
         lens = (1,) * (len(shape) - self.ndim) + self.shape
@@ -252,11 +258,11 @@ class NDArray(_core.Array):
             padded = op.expand_dims(padded, 0)
         return op.broadcast_to(padded, shape, **kwargs)
 
-    def slice_assign(self, rhs: Any, begin: Any, end: Any, step: Any) -> Any:
+    def slice_assign(self, rhs: Any, begin: Any, end: Any, step: Any) -> Self:
         """Writes an array to what `slice` would select, and returns this one."""
         return _internal._slice_assign(self, rhs, begin, end, step, out=self)
 
-    def slice_assign_scalar(self, value: float, begin: Any, end: Any, step: Any) -> Any:
+    def slice_assign_scalar(self, value: float, begin: Any, end: Any, step: Any) -> Self:
         """Writes a number to what `slice` would select, and returns this array."""
         return _internal._slice_assign_scalar(self, value, begin, end, step, out=self)
 
@@ -277,7 +283,7 @@ class NDArray(_core.Array):
         probe = _core.Array._zeros("default", 0, shape, current_context())
         return probe._shares_memory(probe[slc_key])
 
-    def reshape(self, *shape: Any, **kwargs: Any) -> Any:
+    def reshape(self, *shape: Any, **kwargs: Any) -> "NDArray":
         """A view under another shape, which may hold the codes of `nd.reshape`.
 
         Examples
@@ -293,11 +299,11 @@ class NDArray(_core.Array):
             raise TypeError(f"reshape takes only the keywords shape and reverse, not {', '.join(kwargs)}")
         return self._reshape(lens, bool(reverse), False)
 
-    def flatten(self, inplace: bool = False) -> Any:
+    def flatten(self, inplace: bool = False) -> "NDArray":
         """Merges every axis after the first into one. The result is a view if `inplace`."""
         return self.reshape(0, -1) if inplace else op.flatten(self)
 
-    def expand_dims(self, axis: int, inplace: bool = False) -> Any:
+    def expand_dims(self, axis: int, inplace: bool = False) -> "NDArray":
         """Inserts an axis of length one. The result is a view if `inplace`.
 
         Examples
@@ -308,7 +314,7 @@ class NDArray(_core.Array):
         result = op.expand_dims(self, axis)
         return self.reshape(result.shape) if inplace else result
 
-    def squeeze(self, axis: Any = None, inplace: bool = False) -> Any:
+    def squeeze(self, axis: Any = None, inplace: bool = False) -> "NDArray":
         """Removes axes of length one. The result is a view if `inplace`.
 
         Examples
@@ -332,7 +338,7 @@ class NDArray(_core.Array):
             tracing.state.tracer.watch(grad)
         return grad
 
-    def detach(self) -> Any:
+    def detach(self) -> Self:
         """A view through which no gradient flows."""
         return self._detach(False)
 
@@ -345,7 +351,7 @@ class NDArray(_core.Array):
             raise TypeError("an array with no dimensions has no length")
         return self.shape[0]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Self]:
         return (self[row] for row in range(len(self)))
 
     def __bool__(self) -> bool:
@@ -353,10 +359,10 @@ class NDArray(_core.Array):
             raise ValueError(f"an array of shape {self.shape} has several elements, so it is neither true nor false")
         return self.size == 1 and bool(self.asscalar())
 
-    def __neg__(self) -> Any:
+    def __neg__(self) -> Self:
         return op.negative(self)
 
-    def __abs__(self) -> Any:
+    def __abs__(self) -> Self:
         return op.abs(self)
 
     def __repr__(self) -> str:

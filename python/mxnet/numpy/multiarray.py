@@ -85,7 +85,7 @@ class ndarray(Methods, NDArray):  # type: ignore[misc]
             operand(self)[key] = value
         super().__setitem__(key, value)
 
-    def sort(
+    def sort(  # type: ignore[override]
         self,
         axis: int = -1,
         kind: str | None = None,

@@ -7,6 +7,10 @@ from .._internal.registry import NAMES
 from ..numpy._dispatch import flexible
 
 
+def __dir__() -> list[str]:
+    return sorted(name.removeprefix("_npx__image_") for name in NAMES if name.startswith("_npx__image_"))
+
+
 def __getattr__(name: str) -> Any:
     if name.startswith("__"):
         raise AttributeError(name)

@@ -2,7 +2,6 @@
 
 from typing import Any, ClassVar
 
-from .. import ndarray as nd
 from .._internal.registry import operator
 from ._base import Optimizer, register, zeros_for
 
@@ -73,9 +72,9 @@ class RMSProp(Optimizer):
     def _move(self, index: Any, weight: Any, grad: Any, state: Any, **options: Any) -> None:
         options |= {"gamma1": self.gamma1, "epsilon": self.epsilon, "clip_weights": self.clip_weights or -1}
         if self.centered:
-            nd.rmspropalex_update(weight, grad, *state, out=weight, gamma2=self.gamma2, **options)
+            operator("rmspropalex_update")(weight, grad, *state, out=weight, gamma2=self.gamma2, **options)
         else:
-            nd.rmsprop_update(weight, grad, *state, out=weight, **options)
+            operator("rmsprop_update")(weight, grad, *state, out=weight, **options)
 
 
 @register
@@ -130,4 +129,4 @@ class Ftrl(Optimizer):
         return zeros_for(weight), zeros_for(weight)
 
     def _move(self, index: Any, weight: Any, grad: Any, state: Any, **options: Any) -> None:
-        nd.ftrl_update(weight, grad, *state, out=weight, lamda1=self.lamda1, beta=self.beta, **options)
+        operator("ftrl_update")(weight, grad, *state, out=weight, lamda1=self.lamda1, beta=self.beta, **options)

@@ -204,8 +204,8 @@ class LARS(Descent):
         if self.idx2name.get(index, str(index)).endswith(("gamma", "beta", "bias")):
             return self._move(index, weight, grad, state, lr=lr, wd=wd, momentum=momentum, **options)
         lrs, wds = (nd.full(1, value, weight.context) for value in (lr, wd))
-        squares = (nd.multi_sum_sq(array, num_arrays=1) for array in (weight, grad))
-        lrs = nd.multi_lars(lrs, *squares, wds, eta=self.eta, eps=self.eps, rescale_grad=self.rescale_grad)
+        own, slope = (nd.multi_sum_sq(array, num_arrays=1) for array in (weight, grad))
+        lrs = nd.multi_lars(lrs, own, slope, wds, eta=self.eta, eps=self.eps, rescale_grad=self.rescale_grad)
         if grad.stype != "default" and weight.context.device_type != "gpu":
             # Only on a GPU would reading the rate be a wait.
             return self._move(index, weight, grad, state, lr=lrs.asscalar(), wd=wd, momentum=momentum, **options)

@@ -190,8 +190,10 @@ class BaseConvRNNCell(_Gated):
         self._activation = activation
         self._state_layout = conv_layout
         margin = recurrent.same_padding(h2h_kernel, h2h_dilate)
-        self._h2h = {"kernel": h2h_kernel, "pad": margin, "dilate": h2h_dilate, "layout": conv_layout}
-        self._i2h = self._h2h | {"kernel": i2h_kernel, "pad": i2h_pad, "dilate": i2h_dilate, "stride": i2h_stride}
+        self._h2h: dict[str, Any] = {"kernel": h2h_kernel, "pad": margin, "dilate": h2h_dilate, "layout": conv_layout}
+        self._i2h: dict[str, Any] = dict(
+            self._h2h, kernel=i2h_kernel, pad=i2h_pad, dilate=i2h_dilate, stride=i2h_stride
+        )
         # As in MXNet this uses up a default name, which those of later layers and their saved weights depend on.
         probe = symbol.Convolution(symbol.var("data"), num_filter=num_hidden, **self._i2h)
         self._state_shape = (0, *probe.infer_shape(data=input_shape)[1][0][1:])

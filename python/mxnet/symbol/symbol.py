@@ -4,7 +4,7 @@ import importlib
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import _core, executor
 from .._internal import common
@@ -15,6 +15,11 @@ from ..attribute import AttrScope
 from ..base import DTYPES, MXNetError, NotImplementedForSymbol, dtype_code, integer_types, storage_code
 from ..context import Context, current_context
 from . import _internal, _text, op
+
+if TYPE_CHECKING:
+    from .._internal.operator_methods import SymbolMethods as _Base
+else:
+    _Base = _core.Symbol
 
 __all__ = [
     "Group",
@@ -59,7 +64,7 @@ def _with_plain_names(attrs: dict[str, str]) -> dict[str, str]:
     return attrs | {name: attrs[stored_name(name)] for name in USER_ATTRS if stored_name(name) in attrs}
 
 
-class Symbol(_core.Symbol):
+class Symbol(_Base):
     """One or more outputs of a graph of operators. It has no values until it is bound to arrays.
 
     Examples

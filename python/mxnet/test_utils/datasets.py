@@ -100,7 +100,8 @@ def get_cifar10() -> None:
 def get_mnist_iterator(batch_size: int, input_shape: Any, num_parts: int = 1, part_index: int = 0) -> tuple:
     """Iterators over MNIST's training and test sets."""
     get_mnist_ubyte()
-    shared = {"batch_size": batch_size, "flat": len(input_shape) != 3, "num_parts": num_parts, "part_index": part_index}
+    shared: dict[str, Any] = {"batch_size": batch_size, "flat": len(input_shape) != 3}
+    shared |= {"num_parts": num_parts, "part_index": part_index}
     pairs = zip(_MNIST[::2], _MNIST[1::2], strict=True)
     return tuple(mx.io.MNISTIter(image=f"data/{images}", label=f"data/{labels}", **shared) for images, labels in pairs)
 

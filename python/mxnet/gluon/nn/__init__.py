@@ -21,6 +21,10 @@ _MOVED = dict.fromkeys(["PixelShuffle1D", "PixelShuffle2D", "PixelShuffle3D", "S
 _MOVED |= dict.fromkeys(["DeformableConvolution", "ModulatedDeformableConvolution"], "cnn")
 
 
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_MOVED})
+
+
 def __getattr__(name: str) -> type:
     if name not in _MOVED:
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

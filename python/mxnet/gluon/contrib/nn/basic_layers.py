@@ -53,7 +53,7 @@ class SparseEmbedding(nn.Block):
 
     def forward(self, x: Any) -> Any:
         table = self.weight.row_sparse_data(x)
-        return ndarray.Embedding(x, table, *table.shape, dtype=table.dtype, sparse_grad=True)
+        return ndarray.Embedding(x, table, table.shape[0], table.shape[1], dtype=table.dtype, sparse_grad=True)
 
     __repr__ = nn.Embedding.__repr__
 
