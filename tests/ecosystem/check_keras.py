@@ -5,10 +5,11 @@ import os
 import tempfile
 
 import numpy as np
-from harness import check
+from harness import IS_REMX, check
 
-# Keras looks for this where Python had it before 3.10.
-collections.Iterable = collections.abc.Iterable
+if not IS_REMX:
+    # Keras looks for this where Python had it before 3.10. `remx run` puts it there.
+    collections.Iterable = collections.abc.Iterable
 # Importing Keras reads its settings from this folder, or writes them there.
 with tempfile.TemporaryDirectory() as os.environ["KERAS_HOME"]:
     import keras

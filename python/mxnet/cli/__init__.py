@@ -15,6 +15,7 @@ _COMMANDS = {
     "convert": "write a checkpoint as ONNX or safetensors, or safetensors as a checkpoint",
     "im2rec": "list pictures, or pack a list of them into RecordIO",
     "diagnose": "describe this installation and machine, and test them",
+    "run": "run a Python program with the names that NumPy and Python have dropped",
     "launch": "run a command on several workers, for the distributed KVStore",
 }
 
@@ -33,6 +34,9 @@ def main(argv: list[str] | None = None) -> int:
     for name, summary in _COMMANDS.items():
         commands.add_parser(name, help=summary, add_help=False)
     name = parser.parse_args(argv[:1]).command
+    if name == "run":
+        # The program's own failures keep their tracebacks.
+        return importlib.import_module(f"{__name__}.run").main(argv[1:])
     try:
         if name == "launch":
             return importlib.import_module("mxnet.kvstore.distributed.launch").main(argv[1:])
