@@ -14,7 +14,7 @@ BUILT := .venv/built$(FEATURES:%=-%)
 SOURCES := $(shell find crates -name '*.rs' -o -name Cargo.toml) Cargo.toml Cargo.lock pyproject.toml
 FAULTS := $(filter-out %/test_large.py %/test_larger.py %/test_latency.py,$(wildcard tests/faults/test_*.py))
 
-.PHONY: demo test test-gpu miri check-gpu install-capi wheels lint bench bench-gpu bench-zoo bench-scaling ecosystem recordings faults endurance fuzz
+.PHONY: demo test test-gpu miri check-gpu install-capi wheels lint stubs docs bench bench-gpu bench-zoo bench-scaling ecosystem recordings faults endurance fuzz
 
 GPU_BUILT := $(BUILT) $(if $(filter cuda,$(BACKEND)),.venv/cuda)
 STANDIN := nvidia-smi -L >/dev/null 2>&1 || export REMX_CUDA_PATH=$$($(BIN)/python tests/gpu/standin/__init__.py)
@@ -66,12 +66,23 @@ wheels: .venv-wheels/built
 	done; python -m build --sdist --no-isolation
 	.venv-wheels/bin/python -m build --wheel --outdir dist wheels/mxnet-companion
 
+# mypy reads a stub in place of its module, unless it is given the module by name.
+HIDDEN_BY_STUBS = $(wildcard $(patsubst %.pyi,%.py,$(shell find python -name '*.pyi' -not -name '__init__.pyi')))
 lint: $(BUILT)
 	cargo fmt --check
 	PYO3_PYTHON=$(abspath $(BIN)/python) cargo clippy --workspace --all-targets -- -D warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
+	$(BIN)/mypy $(HIDDEN_BY_STUBS)
+
+# The type stubs of the modules whose names are made at run time. Run it after adding an operator or a module.
+stubs: $(BUILT)
+	$(BIN)/python tools/stubs.py
+
+# The manual and the API reference, as a site in target/site. A warning fails it.
+docs: $(BUILT) .venv/docs
+	$(BIN)/python tools/build_site.py target/site
 
 # `make bench WORKLOADS="resnet50_infer lstm_train"` runs only those.
 bench: $(BUILT) .venv-mxnet/built .venv-peers/built
@@ -89,7 +100,7 @@ bench-scaling: $(BUILT)
 
 # Libraries that are built on MXNet give its losses on remx, and MXNet opens what remx saves.
 ecosystem: $(BUILT) .venv-mxnet/built .venv-ecosystem/built
-	for check in tests/ecosystem/check_*.py; do PYTHONPATH=python .venv-ecosystem/bin/python $$check || exit; done
+	for check in tests/ecosystem/check_*.py; do PYTHONPATH=python .venv-ecosystem/bin/python -m mxnet.cli run $$check || exit; done
 	MXNET_PYTHON=.venv-mxnet/bin/python $(BIN)/pytest -q tests/training/test_opened_by_mxnet.py
 
 # Asks MXNet 1.9.1 for the results that tests/training expects.
@@ -122,6 +133,10 @@ fuzz:
 .venv/cuda: pyproject.toml | $(BIN)/python
 	$(BIN)/python -c "import tomllib; extras = tomllib.load(open('$<', 'rb'))['project']['optional-dependencies']; \
 		print(*extras['cuda'], *extras['test-gpu'], sep='\n')" | $(BIN)/pip install --quiet --requirement /dev/stdin
+	touch $@
+
+.venv/docs: | $(BIN)/python
+	$(BIN)/pip install --quiet "sphinx>=8,<10" "myst-parser>=4,<6" furo
 	touch $@
 
 $(BIN)/python:

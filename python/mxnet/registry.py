@@ -22,6 +22,7 @@ def get_register_func(base_class: type, nickname: str) -> Callable[..., Any]:
     """A decorator that registers a subclass of `base_class` under its own name, or another, in lower case."""
 
     def register(klass: type, name: str | None = None) -> type:
+        """A class decorator that lets `create` find a class by its own name or by `name`, in any letter case."""
         if not (isinstance(klass, type) and issubclass(klass, base_class)):
             raise TypeError(f"{klass!r} cannot be registered: it is not a subclass of {base_class.__name__}")
         key = (name or klass.__name__).lower()
@@ -38,6 +39,8 @@ def get_alias_func(base_class: type, nickname: str) -> Callable[..., Any]:
     register = get_register_func(base_class, nickname)
 
     def alias(*aliases: str) -> Callable[[type], type]:
+        """A class decorator that lets `create` find a class by each of these names."""
+
         def decorate(klass: type) -> type:
             for name in aliases:
                 register(klass, name)
@@ -56,6 +59,7 @@ def get_create_func(base_class: type, nickname: str) -> Callable[..., Any]:
     """
 
     def create(*args: Any, **kwargs: Any) -> Any:
+        """Makes a registered class from its name and arguments, or from their JSON. An instance is returned."""
         spec, *rest = args or [kwargs.pop(nickname)]
         if isinstance(spec, str) and not spec.startswith(("[", "{")):
             known = _REGISTRY[base_class]
