@@ -1,5 +1,7 @@
 """`MultiHeadAttention` and `RMSNorm` give what their formulas give in NumPy, and the compiler finds the attention."""
 
+import re
+
 import mxnet as mx
 import numpy as np
 import pytest
@@ -74,6 +76,32 @@ def test_attention_with_dropout_is_fused_inside_a_network_of_numpy_arrays(dtype,
     assert dumped().count("attention") == 1
     assert (type(trained), trained.dtype, trained.shape) == (mx.np.ndarray, dtype, (2, 5, 12))
     assert not np.allclose(trained.asnumpy(), net(x).asnumpy())
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_nothing_as_large_as_the_scores_is_stored(dtype, monkeypatch, capfd):
+    monkeypatch.setenv("REMX_DUMP_IR", "1")
+    layer = nn.MultiHeadAttention(6, HEADS, dropout=0.1, causal=True, dtype=dtype)
+    layer.initialize()
+    layer.hybridize()
+    with autograd.record():
+        layer(nd.ones((2, 37, 4), dtype=dtype), mask=nd.ones((2, 1, 37)), valid_length=nd.array([30, 2]))
+    plan = capfd.readouterr().err.split("# after plan_memory")[-1]
+    assert "= attention" in plan and not re.search(r"^%\d+: \w+\[[\d,]*37,37\]", plan, re.MULTILINE)
+
+
+@pytest.mark.parametrize("hybrid", [False, True])
+def test_a_query_that_sees_no_key_has_no_gradient_in_float16(hybrid):
+    layer = nn.MultiHeadAttention(6, HEADS, dtype="float16")
+    layer.initialize()
+    layer.hybridize(hybrid)
+    x = nd.array(normal(2, 5, 4), dtype="float16")
+    x.attach_grad()
+    with autograd.record():
+        y = layer(x, valid_length=nd.array([0, 2]))
+    y.backward()
+    assert not y[0].asnumpy().any() and not x.grad[0].asnumpy().any()
+    assert all(np.isfinite(param.grad().asnumpy()).all() for param in layer.collect_params().values())
 
 
 @pytest.mark.parametrize("hybrid", [False, True])

@@ -1,5 +1,6 @@
 """Attention and RMS normalisation, which MXNet leaves to libraries."""
 
+import functools
 from typing import Any
 
 from ... import ndarray
@@ -95,21 +96,20 @@ class MultiHeadAttention(HybridBlock):
         """From (batch × heads, ...) to (batch, heads, ...)."""
         return x.reshape((-4, -1, self._num_heads, 0, 0))
 
-    def _visible(self, F: Any, query: Any, key: Any, mask: Any, valid_length: Any) -> Any:
-        """One where a query sees a key, broadcastable to (batch, heads, queries, keys); or `None` if all see all."""
+    def _visible(self, F: Any, scores: Any, query: Any, key: Any, mask: Any, valid_length: Any) -> Any:
+        """One where a query sees a key, in the shape of the scores; or `None` if all see all."""
+        # The compiler computes within the kernel only what is as large as the scores, so each factor is made so.
         factors = []
         if mask is not None:
-            factors.append(F.transpose(mask.astype("float32") != 0, (0, 1, 2), name="mask").expand_dims(1))
+            given = F.transpose(mask.astype("float32") != 0, (0, 1, 2), name="mask")
+            factors.append(F.broadcast_like(given.expand_dims(1), scores))
+        if valid_length is not None or self._causal:
+            columns = F.broadcast_like(_positions(F, key).reshape((1, 1, 1, -1)), scores)
         if valid_length is not None:
-            lengths = valid_length.astype("float32").reshape((-1, 1, 1, 1))
-            factors.append(F.broadcast_lesser(_positions(F, key).reshape((1, 1, 1, -1)), lengths))
+            factors.append(F.broadcast_lesser(columns, valid_length.astype("float32").reshape((-1, 1, 1, 1))))
         if self._causal:
-            rows = _positions(F, query).reshape((1, 1, -1, 1))
-            factors.append(F.broadcast_lesser_equal(_positions(F, key).reshape((1, 1, 1, -1)), rows))
-        visible = None
-        for factor in factors:
-            visible = factor if visible is None else F.broadcast_mul(visible, factor)
-        return visible
+            factors.append(F.broadcast_lesser_equal(columns, _positions(F, query).reshape((1, 1, -1, 1))))
+        return functools.reduce(F.elemwise_mul, factors) if factors else None
 
     @classic
     def hybrid_forward(
@@ -125,10 +125,16 @@ class MultiHeadAttention(HybridBlock):
         k = self._split_heads(self.key(key))
         v = self._split_heads(self.value(value))
         scores = self._by_head(F.batch_dot(q, k, transpose_b=True))
-        visible = self._visible(F, query, key, mask, valid_length)
-        weights = F.softmax(scores) if visible is None else F.masked_softmax(scores, visible.astype("bool"))
+        visible = self._visible(F, scores, query, key, mask, valid_length)
+        weights = F.softmax(scores) if visible is None else _softmax_where(F, scores, visible)
         heads = self._by_head(F.batch_dot(self.dropout(weights).reshape((-3, 0, 0)), v))
         return self.output(heads.transpose((0, 2, 1, 3)).reshape((0, 0, -1)))
+
+
+def _softmax_where(F: Any, scores: Any, visible: Any) -> Any:
+    """The softmax over the visible scores, and zero elsewhere. MXNet 1.9.1 could not load `masked_softmax`."""
+    zeros = F.zeros_like(scores)
+    return F.where(visible, F.softmax(F.where(visible, scores, zeros - 1e30)), zeros)
 
 
 def _positions(F: Any, sequence: Any) -> Any:
