@@ -10,9 +10,10 @@ _SECTION = re.compile(rf"^{_HEADING}((?:.+\n?)*)", re.MULTILINE)
 _NEXT_SECTION = re.compile(r"^\w+\n-+$|\Z", re.MULTILINE)
 
 
-def _entries(cls: type) -> dict[str, str]:
-    """Each entry of a class's own section of parameters, under its first name."""
-    section = _SECTION.search(inspect.cleandoc(vars(cls).get("__doc__") or ""))
+@functools.lru_cache(maxsize=32)
+def _entries(docstring: str | None) -> dict[str, str]:
+    """Each entry of a section of parameters, under its first name. The same bases come up again and again."""
+    section = _SECTION.search(inspect.cleandoc(docstring or ""))
     entries = re.finditer(r"^(\w+).*(?:\n .*)*", section[1] if section else "", re.MULTILINE)
     return {entry[1]: entry[0] for entry in entries}
 
@@ -31,9 +32,9 @@ def inherit_parameters(cls: type) -> None:
     code = cls.__init__.__code__  # type: ignore[misc]
     named = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     passes_on = code.co_flags & inspect.CO_VARKEYWORDS
-    entries = _entries(cls)
+    entries = dict(_entries(cls.__doc__))
     for base in cls.__mro__[1:]:
-        for name, entry in _entries(base).items():
+        for name, entry in _entries(base.__doc__).items():
             if name in named or (passes_on and name not in _required(base)):
                 entries.setdefault(name, entry)
     if not entries:
