@@ -1,9 +1,10 @@
 """Errors, and the types that the whole package agrees on."""
 
 import ctypes
+import functools
 import os
 import sys
-from collections.abc import Sequence, Sized
+from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,38 @@ class MXNetValueError(MXNetError, ValueError):
 
 class MXNetMemoryError(MXNetError, MemoryError):
     """An allocation that could not be made."""
+
+
+_OWN_ERRORS: dict[str, type[MXNetError]] = {
+    "MXNetError": MXNetError,
+    "IndexError": MXNetIndexError,
+    "ValueError": MXNetValueError,
+    "MemoryError": MXNetMemoryError,
+}
+_raised_errors: dict[str, type] = dict(_OWN_ERRORS)
+
+
+def register_error(func_name: Any = None, cls: Any = None) -> Any:
+    """Makes the errors of one name instances of a class, as well as of their own. It can decorate the class.
+
+    The name is that of the class by default. Operators raise `MXNetError`, `IndexError`, `ValueError` and
+    `MemoryError`, and a class of any other name is for the program itself to raise.
+    """
+    if isinstance(func_name, type):
+        return register_error(None, func_name)
+    if cls is None:
+        return functools.partial(register_error, func_name)
+    name = func_name or cls.__name__
+    if own := _OWN_ERRORS.get(name):
+        _raised_errors[name] = own if issubclass(own, cls) else type(cls.__name__, (cls, own), {})
+    return cls
+
+
+def _error_named(name: str) -> Callable[[str], BaseException]:
+    return lambda message: _raised_errors[name](message)
+
+
+_error, _index_error, _value_error, _memory_error = map(_error_named, _OWN_ERRORS)
 
 
 class NotImplementedForSymbol(MXNetError):

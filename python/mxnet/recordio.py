@@ -25,7 +25,7 @@ class MXRecordIO:
 
     A written file replaces any earlier one when it is closed, which also happens when this object or the program ends.
     A `with` block that ends in an exception keeps the earlier file. In a `Pool`'s worker and outside such a block, each
-    record is in the file once it is written. A reader can be pickled, and used after a fork.
+    record is in a local file once it is written. A reader can be pickled, and used after a fork.
     """
 
     def __init__(self, uri: str | os.PathLike, flag: str) -> None:
@@ -51,7 +51,7 @@ class MXRecordIO:
             writer._save()
         if self.writable:
             self.handle = _core.RecordWriter(self.uri, self._index_path())
-            self._saves_on_write = _is_daemon()
+            self._saves_on_write = _is_daemon() and not _core.is_stream(self.uri)
             unclosed.watch(self, self.handle)
             _writers[path] = self
         else:

@@ -5,6 +5,7 @@ import os
 import pickle
 import struct
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import mxnet as mx
@@ -127,11 +128,17 @@ def test_the_lengths_that_python_2_wrote():
     assert mx.nd.load_frombuffer(content)[0].asnumpy().tolist() == [[7, 5]]
 
 
-def test_a_pipe_is_refused_and_not_waited_for():
+def test_a_device_or_a_pipe_without_a_writer_is_refused():
     os.mkfifo("pipe")
-    for read in mx.nd.load, mx.image.imread, read_records:
-        with pytest.raises(MXNetError, match="not a regular file"):
-            read("pipe")
+
+    def refuses(read):
+        for path, words in (os.devnull, "not a regular file"), ("pipe", "no writer"):
+            with pytest.raises(MXNetError, match=words):
+                read(path)
+
+    # They wait side by side.
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(refuses, [mx.nd.load, mx.image.imread, read_records]))
 
 
 def test_optimizer_states_run_no_code():

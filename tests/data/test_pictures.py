@@ -2,6 +2,7 @@
 
 import io
 import struct
+from pathlib import Path
 
 import mxnet as mx
 import numpy as np
@@ -45,6 +46,40 @@ def test_who_applies_an_exif_orientation(kind, orientation):
     assert_close(epochs(mx.io.ImageDetRecordIter(**options))[0][0], expected)
 
 
+@pytest.mark.parametrize("orientation", [3, 6])
+def test_imdecode_turns_a_jpeg_that_does_not_start_with_jfif(orientation):
+    file = turned("JPEG", orientation)
+    stored = Image.open(io.BytesIO(file))
+    upright = ImageOps.exif_transpose(stored)
+    jfif_end = 4 + int.from_bytes(file[4:6])
+    exif_end = jfif_end + 2 + int.from_bytes(file[jfif_end + 2 : jfif_end + 4])
+    jfif, exif, rest = file[2:jfif_end], file[jfif_end:exif_end], file[exif_end:]
+    for headers in exif, exif + jfif:
+        Path("a.jpg").write_bytes(camera := file[:2] + headers + rest)
+        assert_close(mx.image.imdecode(camera).asnumpy(), upright)
+        assert_close(mx.image.imread("a.jpg", 0).asnumpy()[:, :, 0], upright.convert("L"))
+        assert_close(mx.image.imdecode(camera, 129).asnumpy(), stored)
+
+
+@pytest.mark.parametrize("interlace", [False, True])
+def test_a_gif_gives_its_first_frame(interlace):
+    later = [Image.fromarray(picture(1))]
+    file = encoded(picture(), "GIF", interlace=interlace, save_all=True, append_images=later)
+    np.testing.assert_array_equal(mx.image.imdecode(file).asnumpy(), Image.open(io.BytesIO(file)).convert("RGB"))
+    with pytest.raises(MXNetError, match="damaged"):
+        mx.image.imdecode(encoded(picture(), "GIF")[:-60])
+
+
+def test_the_older_imdecode_gives_planes_with_blue_first():
+    planes = picture().transpose(2, 0, 1)[::-1].astype("float32")
+    np.testing.assert_array_equal(mx.nd.imdecode(encoded(picture())).asnumpy(), planes, strict=True)
+    batch = mx.nd.zeros((2, 3, 5, 3))
+    mx.nd.imdecode(encoded(picture()), (1, 2, 4, 7), batch, 1, mean=mx.nd.ones((3, 5, 3)))
+    np.testing.assert_array_equal(batch.asnumpy(), [np.zeros((3, 5, 3)), planes[:, 2:7, 1:4] - 1])
+    with pytest.raises(MXNetError, match="not inside a picture of 26x20"):
+        mx.nd.imdecode(encoded(picture()), (0, 0, 27, 5))
+
+
 @pytest.mark.parametrize("shape", [(5, 7), (5, 7, 3), (5, 7, 4)])
 @pytest.mark.parametrize("dtype", ["<u2", ">u2"])
 def test_a_png_keeps_sixteen_bits(shape, dtype):
@@ -76,10 +111,11 @@ def test_a_tiff_in_ycbcr(compression):
     assert_close(mx.image.imread("a.tif").asnumpy(), expected.convert("RGB"))
 
 
-def small_tiff(order, rows, bits, width, photometric, palette=()):
+def small_tiff(order, rows, bits, width, photometric, palette=(), sample_format=1):
     """A file with these rows of packed samples."""
     strip = bytes(byte for row in rows for byte in row)
     tags = {256: width, 257: len(rows), 258: bits, 259: 1, 262: photometric, 273: 8, 278: len(rows), 279: len(strip)}
+    tags[339] = sample_format
     entries = [struct.pack(f"{order}HHIHH", tag, 3, 1, value, 0) for tag, value in tags.items()]
     if palette:
         entries.append(struct.pack(f"{order}HHII", 320, 3, len(palette), 8 + len(strip)))
@@ -98,6 +134,37 @@ def test_a_tiff_with_four_bits(order):
         np.testing.assert_array_equal(mx.image.imdecode(file).asnumpy(), colours[levels])
     with pytest.raises(MXNetError, match="palette has 6 values, but needs 48"):
         mx.image.imdecode(small_tiff(order, rows, 4, 3, 3, [0] * 6))
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize(
+    ("dtype", "levels"),
+    # The levels of the first two are MXNet's.
+    [("i1", [255, 0, 100]), ("i2", [255, 0, 0]), ("f8", [0, 0, 255]), *((name, None) for name in ("i4", "i8", "u4"))],
+)
+def test_a_tiff_with_signed_or_wide_samples(order, dtype, levels):
+    values = np.array([[-1, 0, 100]]).astype(dtype)
+    rows = [values.astype(order + dtype).tobytes()]
+    file = small_tiff(order, rows, 8 * values.itemsize, 3, 1, sample_format=1 + "uif".index(dtype[0]))
+    np.testing.assert_array_equal(unpacked(file, -1), values, strict=True)
+    if levels:
+        assert mx.image.imdecode(file, 0).asnumpy().ravel().tolist() == levels
+    else:
+        with pytest.raises(MXNetError, match="no scale of brightness"):
+            mx.image.imdecode(file)
+
+
+#: Byte-aligned rows, several strips, the lowest bit first, and zero for white.
+@pytest.mark.parametrize("tags", [{}, {292: 4}, {278: 7}, {266: 2}, {262: 0}])
+def test_a_tiff_in_group_3_fax_code(tags):
+    ink = picture(0, 20, 300)[:, :, 0] > 128
+    ink[3], ink[4] = False, True
+    file = encoded(ink, "TIFF", compression="group3", tiffinfo=tags)
+    np.testing.assert_array_equal(unpacked(file, 0), Image.open(io.BytesIO(file)).convert("L"))
+    with pytest.raises(MXNetError, match="damaged"):
+        unpacked(file[:20] + bytes(40) + file[60:], 0)
+    with pytest.raises(MXNetError, match="two-dimensional"):
+        unpacked(encoded(ink, "TIFF", compression="group3", tiffinfo={292: 1}), 0)
 
 
 def test_a_tiff_keeps_real_samples():

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from .. import _core
 from ..base import MXNetError
+from .remote import read_bytes
 
 T = TypeVar("T")
 
@@ -45,6 +46,5 @@ def file_name(text: str) -> str:
 
 def read_graph(path: str | os.PathLike) -> str:
     """The JSON in a symbol's file, without a byte order mark or the zero that ends a C string."""
-    with open(_core.local_path(path), encoding="utf-8-sig") as file:
-        text = file.read()
-    return text.rstrip("\0\n ") if "\0" in text else text
+    text = read_bytes(path).decode("utf-8-sig")
+    return text.rstrip("\0\r\n ") if "\0" in text else text

@@ -17,7 +17,7 @@ from .. import _core, image
 from ..base import MXNetError
 from ._model import Model, Shapes
 
-_PICTURES = ".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp", ".ppm", ".pgm"
+_PICTURES = ".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".ppm", ".pgm"
 _TABLES = ".csv", ".tsv"
 
 

@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
-from .. import _core
 from .. import optimizer as optimizers
+from .._internal.remote import read_bytes
 from ..base import MXNetError
 from ..ndarray import NDArray
 from ._loading import CheckpointMismatch
@@ -62,7 +61,7 @@ def restore(fname: str | os.PathLike, updaters: list, params: list[Parameter], n
     """Gives every updater the states in a file under this release's keys, and its optimizer, which is returned."""
     saved = optimizers.get_updater(updaters[0].optimizer)
     try:
-        saved.set_states(Path(_core.local_path(fname)).read_bytes())
+        saved.set_states(read_bytes(fname))
     except MXNetError as error:
         raise MXNetError(f"'{fname}': {error}") from None
     optimizer = saved.optimizer

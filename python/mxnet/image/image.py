@@ -32,7 +32,6 @@ __all__ = [
 ]
 
 #: OpenCV's flag for that.
-_IGNORE_ORIENTATION = 128
 
 Size = tuple[int, int]
 #: A crop, and its left, top, width and height in the source.
@@ -51,15 +50,20 @@ def like(source: Any, array: Any) -> Any:
 
 def imread(filename: str | os.PathLike, flag: int = 1, to_rgb: bool = True, out: Any = None) -> Any:
     """Reads a picture file as uint8: grey if `flag` is 0, and otherwise in colour, with red first if `to_rgb`."""
+    if _core.is_stream(filename):
+        return imdecode(_core.read_bytes(filename), flag, to_rgb, out)
     return operator("_cvimread", False, is_np_array())(os.fspath(filename), flag, to_rgb, out=out)
 
 
 def imdecode(buf: Any, flag: int = 1, to_rgb: bool = True, out: Any = None) -> Any:
-    """`imread`, from the bytes of a file."""
+    """`imread`, from the bytes of a file.
+
+    As in MXNet, a JPEG is turned by its EXIF orientation unless it starts with a JFIF header, or `flag` is 129.
+    """
     if not isinstance(buf, nd.NDArray | bytes | bytearray | memoryview | np.ndarray):
         raise ValueError(f"imdecode needs bytes, or an array of them, not {type(buf).__name__}")
     file = buf.asnumpy() if isinstance(buf, nd.NDArray) else buf
-    picture = in_mode(_core.decode_picture(bytes(file), bool(flag) | _IGNORE_ORIENTATION, bool(to_rgb)))
+    picture = in_mode(_core.imdecode(bytes(file), int(flag), bool(to_rgb)))
     return picture if out is None else picture.copyto(out)
 
 

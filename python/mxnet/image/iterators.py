@@ -4,13 +4,13 @@ import logging
 import os
 import random
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .. import _core, recordio
 from .. import ndarray as nd
+from .. import recordio
+from .._internal.remote import read_bytes
 from .._internal.text import file_name, read_table
 from ..base import MXNetError
 from ..io import DataBatch, DataIter
@@ -144,7 +144,7 @@ class ImageIter(DataIter):
 
     def read_image(self, fname: str) -> bytes:
         """The bytes of a file under `path_root`."""
-        return Path(_core.local_path(self.path_root or ""), _core.local_path(fname)).read_bytes()
+        return read_bytes(fname if "://" in os.fspath(fname) else os.path.join(self.path_root or "", fname))
 
     def imdecode(self, s: bytes) -> Any:
         """Decodes a file, and names it if it is damaged."""

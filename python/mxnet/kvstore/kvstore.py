@@ -1,10 +1,10 @@
 """The store for the devices of one machine. Its values are in Rust, and its updater is here."""
 
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 from .. import _core, autograd
+from .._internal.remote import read_bytes
 from ..base import MXNetError
 from ..optimizer import Updater
 from .base import OneWorker, check_capability
@@ -154,6 +154,6 @@ def exchange(store: Any, entries: Iterable[tuple[Any, list, list | None]]) -> No
 def load_states(updater: Updater, fname: Any) -> None:
     """Gives an updater the states in a file. An error names the file."""
     try:
-        updater.set_states(Path(_core.local_path(fname)).read_bytes())
+        updater.set_states(read_bytes(fname))
     except MXNetError as error:
         raise MXNetError(f"{fname}: {error}") from error

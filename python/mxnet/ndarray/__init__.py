@@ -13,7 +13,7 @@ from .exchange import *
 from .ndarray import *
 from .ndarray import NDArray
 from .sparse import CSRNDArray, RowSparseNDArray
-from .utils import array, empty, load, load_frombuffer, save, zeros
+from .utils import array, empty, imdecode, load, load_frombuffer, save, zeros
 
 globals().update({name: function for name, function in op._operators.items() if name not in globals()})
 

@@ -4,11 +4,12 @@ import os
 from typing import Any
 
 from .. import _core
+from ..base import MXNetError
 from ..context import Context
 from . import ndarray, sparse
 from .ndarray import NDArray
 
-__all__ = ["array", "empty", "load", "load_frombuffer", "save", "zeros"]
+__all__ = ["array", "empty", "imdecode", "load", "load_frombuffer", "save", "zeros"]
 
 
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> Any:
@@ -83,3 +84,33 @@ def save(fname: str | os.PathLike, data: Any) -> None:
         _core.save_arrays(fname, [data] if isinstance(data, NDArray) else data, [])
     else:
         raise ValueError(f"save needs an NDArray, a list of them or a dict of them, not {type(data)}")
+
+
+def imdecode(
+    str_img: bytes,
+    clip_rect: tuple[int, int, int, int] = (0, 0, 0, 0),
+    out: Any = None,
+    index: int = 0,
+    channels: int = 3,
+    mean: Any = None,
+) -> Any:
+    """The older form of `image.imdecode`: real numbers as channels, rows and columns, with blue first, less `mean`.
+
+    `clip_rect` has the left, top, right and bottom of the part to keep, unless it has no height. An `out` with four
+    axes gets the picture at `index`.
+    """
+    picture = _core.decode_picture(bytes(str_img), {1: 128, 3: 129}.get(channels, -1), False)
+    rows, columns, stored = picture.shape
+    if channels != stored:
+        raise MXNetError(f"channels is {channels}, but the picture has {stored}")
+    left, top, right, bottom = clip_rect if clip_rect[1] != clip_rect[3] else (0, 0, columns, rows)
+    if not (0 <= left < right <= columns and 0 <= top < bottom <= rows):
+        raise MXNetError(f"clip_rect is {clip_rect}, which is not inside a picture of {columns}x{rows}")
+    dtype = next((given.dtype for given in (mean, out) if given is not None), "float32")
+    result = picture[top:bottom, left:right].transpose((2, 0, 1)).astype(dtype)
+    if mean is not None:
+        result = result - mean
+    if out is None:
+        return result
+    result.copyto(out[index] if out.ndim == 4 else out)
+    return out

@@ -29,12 +29,16 @@ def savez(file: str | os.PathLike, *args: Any, **kwds: Any) -> None:
 
 def load(file: str | os.PathLike) -> Any:
     """The list or dict of arrays in a file of any release of MXNet or an `.npz` file, or the array in an `.npy`."""
+    # A stream is read only once. The index of a sharded file needs its path, to find the shards.
+    content = _core.read_bytes(file) if _core.is_stream(file) and not os.fspath(file).endswith(".json") else None
     with np_shape():
-        arrays, names = _core.load_arrays(file, True)
-    if names:
-        return dict(zip(names, arrays, strict=True))
-    with open(_core.local_path(file), "rb") as opened:
-        return arrays[0] if opened.read(len(MAGIC_PREFIX)) == MAGIC_PREFIX else arrays
+        arrays, names = _core.load_arrays(file, True) if content is None else _core.parse_arrays(content, True)
+    if names or len(arrays) != 1:
+        return dict(zip(names, arrays, strict=True)) if names else arrays
+    if content is None:
+        with open(_core.local_path(file), "rb") as opened:
+            content = opened.read(len(MAGIC_PREFIX))
+    return arrays[0] if content.startswith(MAGIC_PREFIX) else arrays
 
 
 def from_numpy(ndarray: Any, zero_copy: bool = True) -> Any:

@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
 use remx::io::arrays::{self, Saved};
 use remx::io::npy;
 
 use crate::array::PyArray;
 use crate::classes::wrap_array;
+use crate::data::python_bytes;
 use crate::errors::detached;
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -16,9 +18,12 @@ type Object<'py> = Bound<'py, PyAny>;
 type Contents<'py> = (Vec<Option<Object<'py>>>, Vec<String>);
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    remx::io::remote::register(&crate::remote::Fsspec);
+    module.add_function(wrap_pyfunction!(is_stream, module)?)?;
     module.add_function(wrap_pyfunction!(load_arrays, module)?)?;
     module.add_function(wrap_pyfunction!(local_path, module)?)?;
     module.add_function(wrap_pyfunction!(parse_arrays, module)?)?;
+    module.add_function(wrap_pyfunction!(read_bytes, module)?)?;
     module.add_function(wrap_pyfunction!(save_arrays, module)?)?;
     module.add_function(wrap_pyfunction!(save_npy, module)?)?;
     module.add_function(wrap_pyfunction!(save_npz, module)?)?;
@@ -31,6 +36,18 @@ pub fn local_path(py: Python<'_>, path: PathBuf) -> PyResult<Object<'_>> {
     // PyO3 would decode it as UTF-8, which in another locale names another file.
     let bytes = remx::io::local_path(&path).as_os_str().as_encoded_bytes();
     py.import("os")?.call_method1("fsdecode", (bytes,))
+}
+
+/// Whether a path is a pipe, or an `s3://` or `hdfs://` URL.
+#[pyfunction]
+fn is_stream(path: PathBuf) -> bool {
+    remx::io::is_stream(&path)
+}
+
+/// The contents of a file or a stream.
+#[pyfunction]
+fn read_bytes(py: Python<'_>, path: PathBuf) -> PyResult<Bound<'_, PyBytes>> {
+    python_bytes(py, &detached(py, || remx::io::read_file(path))?)
 }
 
 fn contents(py: Python<'_>, saved: Saved, numpy: bool) -> PyResult<Contents<'_>> {

@@ -56,6 +56,9 @@ hooks! {
     NUMPY_SYMBOL_CLASS,
     /// The Python half of a `Custom` node.
     CUSTOM_OP_CLASS,
+    /// `(url)`: a remote file or folder.
+    REMOTE_CLASS,
+    /// `(message) -> exception`, as are the next three.
     ERROR_CLASS,
     INDEX_ERROR_CLASS,
     MEMORY_ERROR_CLASS,

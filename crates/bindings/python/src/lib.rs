@@ -22,6 +22,7 @@ mod kvstore;
 mod nccl;
 mod profiler;
 mod recent;
+mod remote;
 mod rtc;
 mod subscript;
 mod symbol;

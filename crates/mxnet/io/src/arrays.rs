@@ -19,7 +19,7 @@ use remx_tensor::{Array, Context, DType, DeviceId, DeviceType, Mode, Result, Sha
 
 use crate::atomic::write_atomically;
 use crate::memory::InMemory;
-use crate::reader::{MAX_RANK, Reader, open_regular};
+use crate::reader::{self, MAX_RANK, Reader};
 pub use crate::saved::Saved;
 use crate::saved::well_formed;
 use crate::{npy, safetensors};
@@ -36,7 +36,7 @@ const MAX_UNSTORED_ROWS: usize = 1 << 26;
 /// come to the first CPU context.
 pub fn load(path: impl AsRef<Path>) -> Result<Saved> {
     let read = || {
-        let (file, len) = open_regular(path.as_ref())?;
+        let (file, len) = reader::open(path.as_ref())?;
         let mut source = BufReader::new(file);
         if safetensors::is_index(source.fill_buf()?) {
             return safetensors::load_shards(path.as_ref(), &Reader { source, left: len }.text(len)?);

@@ -8,11 +8,13 @@ use remx_tensor::{Error, Result};
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::reader::local_path;
+use crate::remote;
 
 /// A temporary file, which takes a path on [`Self::commit`] and is removed if dropped before.
 ///
 /// A symbolic link is followed, and an existing file keeps its permissions. What is not a regular file, such as a pipe,
-/// is written directly. Where a file can be written but not replaced, the whole new contents are copied into it.
+/// is written directly. Where a file can be written but not replaced, or has other hard links that should see the new
+/// contents, those are copied into it once they are whole. A remote file is uploaded whole at each commit.
 pub struct Replacement {
     /// Where the new contents go.
     pub file: BufWriter<File>,
@@ -28,11 +30,22 @@ enum Stage {
     Elsewhere,
     InPlace,
     NotAFile,
+    /// The file is among the system's temporary files, and is copied to this URL.
+    Remote(TempPath, String),
 }
 
 impl Replacement {
     /// Starts on a new, empty file.
     pub fn of(path: &Path) -> Result<Self> {
+        if let Some(url) = remote::url(path) {
+            remote::client()?.check(url)?;
+            let (file, name) = NamedTempFile::new()?.into_parts();
+            return Ok(Self {
+                file: BufWriter::new(file),
+                target: path.into(),
+                stage: Stage::Remote(name, url.into()),
+            });
+        }
         let target = resolve(path)?;
         let existing = fs::metadata(&target).ok();
         if let Some(existing) = &existing {
@@ -53,8 +66,13 @@ impl Replacement {
         Ok(Self { file: BufWriter::new(file), target, stage })
     }
 
-    /// Flushes what was written to the disk, and puts it in place. Later writes are appended there.
+    /// Flushes what was written to the disk, and puts it in place. Later writes are appended there, or to a
+    /// remote file by the next commit.
     pub fn commit(&mut self) -> Result {
+        if let Stage::Remote(name, url) = &self.stage {
+            self.file.flush()?;
+            return remote::client()?.upload(name, url);
+        }
         self.sync()?;
         if !self.is_pending() {
             return Ok(());
@@ -79,6 +97,10 @@ impl Replacement {
         !matches!(self.stage, Stage::InPlace | Stage::NotAFile)
     }
 
+    pub(crate) fn is_remote(&self) -> bool {
+        matches!(self.stage, Stage::Remote(..))
+    }
+
     /// Flushes what was written to the disk.
     pub(crate) fn sync(&mut self) -> io::Result<()> {
         self.file.flush()?;
@@ -91,7 +113,13 @@ impl Replacement {
     }
 
     /// Gives the temporary file a name in the target's folder. It is still removed on drop.
+    ///
+    /// That is refused if the target has other names, which a rename would leave with the old contents.
     pub(crate) fn rename(&mut self, to: &Path) -> io::Result<()> {
+        #[cfg(unix)]
+        if fs::metadata(&self.target).is_ok_and(|target| std::os::unix::fs::MetadataExt::nlink(&target) > 1) {
+            return Err(ErrorKind::Unsupported.into());
+        }
         if matches!(self.stage, Stage::Nameless) {
             let linked = beside(&self.target, |name| nameless::link(self.file.get_ref(), name))?;
             self.stage = Stage::Named(linked.into_temp_path());

@@ -42,7 +42,7 @@ pub struct Table {
 
 /// Reads a file whose rows have to keep their places, so that empty cells in place of a row above others are an error.
 pub fn read(path: &Path, dtype: DType) -> Result<Table> {
-    let mut lines = Lines::of(path);
+    let mut lines = Lines::of(path)?;
     let mut file = CsvFile::new(Dialect::default());
     let mut rows = Vec::new();
     let mut first_empty = None;

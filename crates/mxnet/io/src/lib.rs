@@ -9,11 +9,14 @@ mod memory;
 pub mod npy;
 mod pair;
 pub mod picture;
+#[cfg(unix)]
+mod pipe;
 mod reader;
 pub mod recordio;
+pub mod remote;
 pub mod safetensors;
 mod saved;
 pub mod text;
 
 pub use atomic::{Replacement, write_atomically};
-pub use reader::{local_path, read_file};
+pub use reader::{is_stream, local_path, read_file};

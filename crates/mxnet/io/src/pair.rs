@@ -15,6 +15,11 @@ use crate::atomic::{Replacement, is_refusal, resolve};
 
 /// Commits both.
 pub fn commit(data: &mut Replacement, index: &mut Replacement) -> Result {
+    // A remote store has no cheap rename, so each file is only whole by itself.
+    if data.is_remote() || index.is_remote() {
+        data.commit()?;
+        return index.commit();
+    }
     data.sync()?;
     index.sync()?;
     if !index.is_pending() {
@@ -28,6 +33,7 @@ pub fn commit(data: &mut Replacement, index: &mut Replacement) -> Result {
         match set_aside(data, index, &old_index) {
             Err(error) if is_refusal(&error) => {
                 data.check_space()?;
+                index.check_space()?;
                 // The index cannot move, but readers refuse an empty one.
                 File::create(&index.target)?;
             }

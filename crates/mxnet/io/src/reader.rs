@@ -3,10 +3,13 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use remx_kernels::Aligned;
 use remx_tensor::{DType, Error, Layout, Result, Tensor, ensure, fallible, invalid};
+
+use crate::remote;
 
 /// NumPy's own limit.
 pub const MAX_RANK: usize = 64;
@@ -70,7 +73,7 @@ pub struct SharedFile {
 
 impl SharedFile {
     pub fn open(path: &Path) -> Result<Self> {
-        let (file, len) = open_regular(path).map_err(|error| cannot_read(path, error))?;
+        let (file, len) = open(path).map_err(|error| cannot_read(path, error))?;
         Ok(Self { file, len, path: path.into() })
     }
 
@@ -87,22 +90,69 @@ impl SharedFile {
     }
 }
 
+/// A file that may be read many times. A stream gives its contents once or slowly, so they are fetched at the start.
+#[derive(Clone)]
+pub enum Source {
+    Path(PathBuf),
+    Fetched(Arc<SharedFile>),
+}
+
+impl Source {
+    pub fn new(path: &Path) -> Result<Self> {
+        if is_stream(path) {
+            return Ok(Self::Fetched(SharedFile::open(path)?.into()));
+        }
+        Ok(Self::Path(path.to_owned()))
+    }
+
+    pub fn open(&self) -> Result<Arc<SharedFile>> {
+        match self {
+            Self::Path(path) => Ok(SharedFile::open(path)?.into()),
+            Self::Fetched(file) => Ok(file.clone()),
+        }
+    }
+}
+
 /// The path that a `file://` URL stands for, or any other path as it is. As in MXNet, `%` escapes nothing.
 pub fn local_path(path: &Path) -> &Path {
     let Some(rest) = path.to_str().and_then(|text| text.strip_prefix("file://")) else { return path };
     Path::new(if rest.starts_with("localhost/") { &rest["localhost".len()..] } else { rest })
 }
 
-/// A file and its length. A pipe is refused, since even opening one would wait for its writer.
-pub fn open_regular(path: &Path) -> Result<(File, u64)> {
+/// Whether a path is a pipe or a remote file, either of which is copied to a temporary file in order to be read.
+pub fn is_stream(path: &Path) -> bool {
+    #[cfg(unix)]
+    if crate::pipe::is_pipe(local_path(path)) {
+        return true;
+    }
+    remote::url(path).is_some()
+}
+
+/// Whether a path names anything.
+pub fn exists(path: &Path) -> Result<bool> {
+    match remote::url(path) {
+        Some(url) => Ok(!matches!(remote::client()?.look_up(url)?, remote::Entry::Missing)),
+        None => Ok(std::fs::exists(local_path(path))?),
+    }
+}
+
+/// A regular file with the contents of a path, and its length. A device is refused, since it may have no end.
+pub fn open(path: &Path) -> Result<(File, u64)> {
     let path = local_path(path);
-    ensure!(path.metadata()?.is_file(), "it is not a regular file");
-    let file = File::open(path)?;
+    let file = match remote::url(path) {
+        Some(url) => remote::download(url)?,
+        #[cfg(unix)]
+        None if crate::pipe::is_pipe(path) => crate::pipe::drain(path)?,
+        None => {
+            ensure!(path.metadata()?.is_file(), "it is not a regular file");
+            File::open(path)?
+        }
+    };
     let len = file.metadata()?.len();
     Ok((file, len))
 }
 
-/// The contents of a regular file. Unlike `std::fs::read`, it cannot be led to a pipe or an endless device.
+/// The contents of a file. Unlike `std::fs::read`, it cannot be led to an endless device or a pipe with no writer.
 pub fn read_file(path: impl AsRef<Path>) -> Result<Aligned<u8>> {
     let file = SharedFile::open(path.as_ref())?;
     let read = || {

@@ -13,7 +13,7 @@ use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
 use crate::atomic::write_atomically;
-use crate::reader::{MAX_RANK, Reader, local_path, open_regular};
+use crate::reader::{self, MAX_RANK, Reader, local_path};
 use crate::saved::Saved;
 
 const NOTES: &str = "__metadata__";
@@ -130,7 +130,7 @@ pub(crate) fn load_shards(path: &Path, index: &str) -> Result<Saved> {
     let mut saved = Saved::default();
     for (file, mut wanted) in shards {
         let read = || {
-            let (source, left) = open_regular(&local_path(path).with_file_name(file))?;
+            let (source, left) = reader::open(&local_path(path).with_file_name(file))?;
             Reader { source: BufReader::new(source), left }.safetensors()
         };
         let shard = read().map_err(|error| error.within(format_args!("shard '{file}'")))?;
@@ -150,7 +150,7 @@ pub(crate) fn load_shards(path: &Path, index: &str) -> Result<Saved> {
 /// Reads only the notes of a file. One in another format has none.
 pub fn notes(path: impl AsRef<Path>) -> Result<Notes> {
     let read = || -> Result<_> {
-        let (file, left) = open_regular(path.as_ref())?;
+        let (file, left) = reader::open(path.as_ref())?;
         let mut source = BufReader::new(file);
         if !starts(source.fill_buf()?) {
             return Ok(Notes::new());

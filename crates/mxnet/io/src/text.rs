@@ -2,20 +2,20 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use remx_tensor::{DType, Element, Result, bail, ensure, fallible};
 
-use crate::reader::{self, SharedFile};
+use crate::reader::{self, SharedFile, Source};
 
 const BLOCK: usize = 1 << 18;
 
 /// A position among the lines of some files. A clone goes on from the same line, by itself.
 #[derive(Clone)]
 pub struct Lines {
-    paths: Arc<[PathBuf]>,
-    /// How many of the paths were opened.
+    sources: Arc<[Source]>,
+    /// How many of the sources were opened.
     opened: usize,
     /// The bytes in the files before the open one.
     passed: u64,
@@ -73,21 +73,21 @@ impl Line {
 
 impl Lines {
     /// The start of the first file.
-    pub fn new(paths: impl Into<Arc<[PathBuf]>>) -> Self {
-        Self { paths: paths.into(), opened: 0, passed: 0, block: None, start: 0, number: 0 }
+    pub(crate) fn new(sources: impl Into<Arc<[Source]>>) -> Self {
+        Self { sources: sources.into(), opened: 0, passed: 0, block: None, start: 0, number: 0 }
     }
 
     /// The start of one file.
-    pub fn of(path: impl AsRef<Path>) -> Self {
-        Self::new([path.as_ref().to_owned()])
+    pub fn of(path: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self::new([Source::new(path.as_ref())?]))
     }
 
     /// The next line, or `None` after the last.
     pub fn read(&mut self) -> Result<Option<Line>> {
         loop {
             let Some(block) = self.block.clone() else {
-                let Some(path) = self.paths.get(self.opened) else { return Ok(None) };
-                self.load(Arc::new(SharedFile::open(path)?), 0, BLOCK)?;
+                let Some(source) = self.sources.get(self.opened) else { return Ok(None) };
+                self.load(source.open()?, 0, BLOCK)?;
                 self.opened += 1;
                 self.number = 0;
                 continue;

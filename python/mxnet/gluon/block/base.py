@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from ... import _core, ndarray
 from ..._internal.docstrings import inherit_parameters
+from ..._internal.remote import read_bytes
 from ...base import MXNetError
 from .. import _loading
 from ..parameter import Parameter, ParameterDict
@@ -401,8 +402,7 @@ class Block:
 
     def load(self, prefix: str | os.PathLike) -> None:
         """Loads what `save` wrote into a network that the same code built, even if its blocks got other names."""
-        with open(_core.local_path(f"{prefix}-model.json"), encoding="utf-8") as file:
-            self._follow(json.load(file), itertools.count())
+        self._follow(json.loads(read_bytes(f"{prefix}-model.json")), itertools.count())
         self.load_parameters(f"{prefix}-model.params")
 
     def register_forward_pre_hook(self, hook: Callable) -> HookHandle:

@@ -23,13 +23,14 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(batches::describe_iterator, module)?)?;
     module.add_function(wrap_pyfunction!(pictures::decode_picture, module)?)?;
     module.add_function(wrap_pyfunction!(pictures::encode_picture, module)?)?;
+    module.add_function(wrap_pyfunction!(pictures::imdecode, module)?)?;
     module.add_function(wrap_pyfunction!(records::fail_at_exit, module)?)?;
     module.add_function(wrap_pyfunction!(records::index_path, module)?)?;
     module.add_function(wrap_pyfunction!(read_csv, module)?)
 }
 
 /// A copy. Unlike `PyBytes::new`, it raises `MemoryError`.
-fn python_bytes<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
+pub fn python_bytes<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
     // SAFETY: the pointer and the length are those of a slice, and the call gives a new reference to bytes, or null.
     unsafe {
         let object = pyo3::ffi::PyBytes_FromStringAndSize(bytes.as_ptr().cast(), bytes.len() as isize);
@@ -44,8 +45,8 @@ struct TextLines(Lines);
 #[pymethods]
 impl TextLines {
     #[new]
-    fn new(path: PathBuf) -> Self {
-        Self(Lines::of(path))
+    fn new(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
+        detached(py, || Lines::of(path).map(Self))
     }
 
     fn __iter__(this: PyRef<'_, Self>) -> PyRef<'_, Self> {

@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use remx::io::picture::{Format, Picture, decode_with_flag};
+use remx::io::picture::{self, Format, Picture, decode_with_flag};
 use remx::{Array, Context, Element, Result};
 
 use super::python_bytes;
@@ -13,6 +13,13 @@ use crate::errors::detached;
 #[pyfunction]
 pub fn decode_picture<'py>(py: Python<'py>, file: &[u8], flag: i64, to_rgb: bool) -> PyResult<Bound<'py, PyAny>> {
     let decode = || Array::new(decode_with_flag(file, flag, to_rgb)?, Context::default());
+    wrap_array(py, detached(py, decode)?, false)
+}
+
+/// Decodes a file as `image.imdecode` does.
+#[pyfunction]
+pub fn imdecode<'py>(py: Python<'py>, file: &[u8], flag: i64, to_rgb: bool) -> PyResult<Bound<'py, PyAny>> {
+    let decode = || Array::new(picture::imdecode(file, flag, to_rgb)?, Context::default());
     wrap_array(py, detached(py, decode)?, false)
 }
 

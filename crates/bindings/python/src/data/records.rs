@@ -41,8 +41,8 @@ pub struct RecordReader(Reader);
 #[pymethods]
 impl RecordReader {
     #[new]
-    fn new(path: PathBuf) -> PyResult<Self> {
-        guard(|| Reader::open(path).map(Self))
+    fn new(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
+        detached(py, || Reader::open(path).map(Self))
     }
 
     /// The position after the last record.
@@ -78,8 +78,8 @@ impl RecordWriter {
 #[pymethods]
 impl RecordWriter {
     #[new]
-    fn new(path: PathBuf, index: Option<PathBuf>) -> PyResult<Self> {
-        guard(|| {
+    fn new(py: Python<'_>, path: PathBuf, index: Option<PathBuf>) -> PyResult<Self> {
+        detached(py, || {
             let mut writer = Writer::create(path)?;
             if let Some(index) = index {
                 writer = writer.with_index(&index)?;

@@ -17,7 +17,7 @@ use super::records::{self, Cursor, Records};
 use crate::picture::{Channels, Exif, Picture, Size};
 use crate::recordio::Packed;
 use crate::text::{self, Lines, number};
-use crate::{arrays, local_path};
+use crate::{arrays, reader};
 
 #[derive(Attrs)]
 pub struct Options {
@@ -85,7 +85,7 @@ pub fn open<A: Augment>(attrs: &Attrs) -> Result<Batches> {
     };
     images.label_len = images.augment.label_len(label_count.map_or_else(|| images.longest_label(), Ok)?)?;
     if let Some(path) = images.planes.mean_file().map(str::to_owned) {
-        if !std::fs::exists(local_path(path.as_ref()))? {
+        if !reader::exists(path.as_ref())? {
             arrays::save(&path, &[&Array::new(images.mean()?, Context::default())?], &["mean_img"])?;
         }
         images.planes.load_mean(&path, &options.data_shape)?;
@@ -95,7 +95,7 @@ pub fn open<A: Augment>(attrs: &Attrs) -> Result<Batches> {
 
 /// Reads lines of an id, labels and a path. With a `count`, only so many labels are kept.
 fn read_list(path: &str, count: Option<usize>) -> Result<HashMap<u64, Vec<f32>>> {
-    let mut lines = Lines::of(path);
+    let mut lines = Lines::of(path)?;
     let mut labels = HashMap::new();
     while let Some(line) = lines.read()? {
         line.parse(|text| {

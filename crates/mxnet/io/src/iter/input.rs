@@ -1,13 +1,13 @@
 //! The files that an iterator is told to read, and its part of them.
 
 use std::ffi::OsStr;
-use std::io;
 use std::path::{Path, PathBuf};
 
 use regex_lite::Regex;
-use remx_tensor::{Attrs, Result, bail, ensure};
+use remx_tensor::{Attrs, Result, bail, ensure, invalid};
 
-use crate::reader::{cannot_read, local_path};
+use crate::reader::{Source, cannot_read, local_path};
+use crate::remote::{self, Entry};
 
 /// The share of the input that one of several readers takes.
 #[derive(Attrs, Clone, Copy)]
@@ -55,10 +55,15 @@ impl Input {
         let is_list = !exists(paths);
         for path in paths.split(|letter| is_list && letter == ';').filter(|path| !path.is_empty()) {
             let path = local_path(path.as_ref());
-            files.extend(expand(path).map_err(|error| cannot_read(path, error.into()))?);
+            files.extend(expand(path).map_err(|error| cannot_read(path, error))?);
         }
         ensure!(!files.is_empty(), "'{option}' names no files");
         Ok(Self { files, arguments })
+    }
+
+    /// The files, for a reader that opens them again in each epoch.
+    pub fn sources(&self) -> Result<Vec<Source>> {
+        self.files.iter().map(|path| Source::new(path)).collect()
     }
 
     /// The value of an argument.
@@ -100,11 +105,18 @@ fn split_arguments(option: &str) -> (&str, Vec<(String, String)>) {
 }
 
 /// A file, the files in a folder, or those whose names match a pattern.
-fn expand(path: &Path) -> io::Result<Vec<PathBuf>> {
-    let missing = match path.metadata() {
-        Ok(found) if found.is_dir() => return files_in(path),
-        Ok(_) => return Ok(vec![path.to_owned()]),
-        Err(missing) => missing,
+fn expand(path: &Path) -> Result<Vec<PathBuf>> {
+    let missing = match remote::url(path) {
+        Some(url) => match remote::client()?.look_up(url)? {
+            Entry::Folder(names) => return Ok(visible(names.iter().map(|name| path.join(name)))),
+            Entry::File => return Ok(vec![path.to_owned()]),
+            Entry::Missing => invalid!("there is no such file"),
+        },
+        None => match path.metadata() {
+            Ok(found) if found.is_dir() => return files_in(path),
+            Ok(_) => return Ok(vec![path.to_owned()]),
+            Err(missing) => missing.into(),
+        },
     };
     let pattern = path.file_name().and_then(OsStr::to_str).unwrap_or_default();
     // One dot alone makes no pattern, or a missing `a.rec` would be read from `a_rec`.
@@ -124,17 +136,23 @@ fn expand(path: &Path) -> io::Result<Vec<PathBuf>> {
         let glob = glob::Pattern::new(pattern);
         files = matching(&|name| glob.as_ref().is_ok_and(|glob| glob.matches(name)));
     }
-    if files.is_empty() {
-        Err(io::Error::other("no file has this name, or matches it as a pattern"))
-    } else {
-        Ok(files)
-    }
+    ensure!(!files.is_empty(), "no file has this name, or matches it as a pattern");
+    Ok(files)
 }
 
 /// The files in a folder that are not hidden, by name.
-fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut files = folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    files.retain(|file| file.is_file() && file.file_name().is_none_or(|name| name.as_encoded_bytes()[0] != b'.'));
+fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    if let Some(url) = remote::url(folder) {
+        let Entry::Folder(names) = remote::client()?.look_up(url)? else { bail!("there is no folder '{url}'") };
+        return Ok(visible(names.iter().map(|name| folder.join(name))));
+    }
+    let entries = folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    Ok(visible(entries.into_iter().filter(|entry| entry.is_file())))
+}
+
+fn visible(files: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
+    let is_visible = |file: &PathBuf| file.file_name().is_none_or(|name| name.as_encoded_bytes()[0] != b'.');
+    let mut files: Vec<_> = files.filter(is_visible).collect();
     files.sort();
-    Ok(files)
+    files
 }

@@ -123,7 +123,7 @@ impl Records {
 
 /// The positions in an `.idx` file, in rising order. As in MXNet, columns after the second are ignored.
 fn read_index(path: &Path, total: u64) -> Result<Vec<u64>> {
-    let mut lines = Lines::of(path);
+    let mut lines = Lines::of(path)?;
     let mut positions = Vec::new();
     while let Some(line) = lines.read()? {
         let position = line.parse(|text| {

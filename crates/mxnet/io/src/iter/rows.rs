@@ -1,7 +1,6 @@
 //! Examples that are lines of text, each with the matching line of an optional file of labels.
 
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use remx_tensor::{Result, bail, fallible};
@@ -9,6 +8,7 @@ use remx_tensor::{Result, bail, fallible};
 use super::batch::Batch;
 use super::epochs::Source;
 use super::input::{Input, Part};
+use crate::reader;
 use crate::text::{Line, Lines};
 
 /// An example.
@@ -40,8 +40,8 @@ struct RowLines<R> {
 }
 
 impl<R: RowFilter> RowLines<R> {
-    fn new(paths: &[PathBuf], filter: R) -> Self {
-        Self { lines: Lines::new(paths), file: 0, unused_filter: filter.clone(), filter }
+    fn new(sources: Vec<reader::Source>, filter: R) -> Self {
+        Self { lines: Lines::new(sources), file: 0, unused_filter: filter.clone(), filter }
     }
 
     fn read(&mut self) -> Result<Option<Line>> {
@@ -92,9 +92,10 @@ pub struct Rows<R, F> {
 impl<R: RowFilter, F: Fn(&[Row]) -> Result<Batch>> Rows<R, F> {
     /// The data and the labels each come with the filter for their files.
     pub fn new(data: (Input, R), labels: Option<(Input, R)>, part: Part, assemble: F) -> Result<Self> {
-        let total_bytes = data.0.files.iter().map(|path| Ok(path.metadata()?.len())).sum::<Result<u64>>()?;
-        let lines = |(input, filter): (Input, R)| RowLines::new(&input.files, filter);
-        let whole = Cursor { data: lines(data), labels: labels.map(lines), index: 0 };
+        let sources = data.0.sources()?;
+        let total_bytes = sources.iter().map(|source| Ok(source.open()?.len)).sum::<Result<u64>>()?;
+        let labels = labels.map(|(input, filter)| input.sources().map(|sources| RowLines::new(sources, filter)));
+        let whole = Cursor { data: RowLines::new(sources, data.1), labels: labels.transpose()?, index: 0 };
         Ok(Self { whole, part: part.of(total_bytes)?, start: OnceLock::new(), assemble })
     }
 }

@@ -1,4 +1,4 @@
-//! Reading picture files: JPEG, PNG, TIFF, BMP, PNM and WebP.
+//! Reading picture files: JPEG, PNG, TIFF, BMP, GIF, PNM and WebP.
 
 use std::fmt::Display;
 use std::io::Cursor;
@@ -7,7 +7,7 @@ use image::metadata::Orientation;
 use image::{ImageDecoder, ImageFormat, ImageReader};
 use remx_kernels::Aligned;
 use remx_tensor::fallible::check_available;
-use remx_tensor::{Element, Error, Result, Tensor, bail, ensure, invalid};
+use remx_tensor::{DType, Element, Error, Result, Tensor, bail, ensure, invalid, with_element};
 
 use super::pixels::{MAX_PIXELS, Picture};
 use super::{colour, jpeg, tiff};
@@ -39,7 +39,7 @@ impl Channels {
 /// The files whose EXIF orientation is applied. That of a TIFF always is, since it says how the rows are stored.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Exif {
-    /// None, as in `image.imdecode`.
+    /// None.
     Ignored,
     /// JPEG, as in MXNet's record iterators, which have OpenCV 3.
     Jpeg,
@@ -49,12 +49,22 @@ pub enum Exif {
 
 pub(super) fn damaged(problem: impl Display) -> Error {
     let problem = problem.to_string();
-    invalid!("the picture is damaged, or not a JPEG, PNG, TIFF, BMP, PNM or WebP file: {}", problem.trim())
+    invalid!("the picture is damaged, or not a JPEG, PNG, TIFF, BMP, GIF, PNM or WebP file: {}", problem.trim())
+}
+
+/// Decodes a file as MXNet's `imdecode` does: in grey if the flag is 0, and otherwise in colour.
+///
+/// MXNet reads the size of a PNG, or of a JPEG that starts with a JFIF header, before it decodes one, and keeps to that
+/// size. So only other JPEGs, which are what cameras write, are turned by their EXIF orientation. The flag 128 stops that.
+pub fn imdecode(file: &[u8], flag: i64, rgb: bool) -> Result<Tensor> {
+    let channels = if flag == 0 { Channels::Grey } else { Channels::Colour };
+    let exif = if flag & 128 != 0 || jpeg::starts_with_jfif(file) { Exif::Ignored } else { Exif::Jpeg };
+    Picture::decode(file, channels, exif)?.into_tensor(rgb)
 }
 
 /// Decodes a file to rows, columns and channels, as OpenCV does with one of its flags. Unless `rgb`, blue comes first.
 ///
-/// A negative flag keeps all as it is stored. Otherwise, 1 asks for colour, 2 keeps 16-bit and real samples, 4 lets
+/// A negative flag keeps all as it is stored. Otherwise, 1 asks for colour, 2 keeps the type of the samples, 4 lets
 /// the file choose between grey and colour, and 128 ignores the EXIF orientation.
 pub fn decode_with_flag(file: &[u8], flag: i64, rgb: bool) -> Result<Tensor> {
     let has = |bit: i64| flag < 0 || flag & bit != 0;
@@ -70,24 +80,22 @@ pub fn decode_with_flag(file: &[u8], flag: i64, rgb: bool) -> Result<Tensor> {
         return Picture::decode(file, channels, exif)?.into_tensor(rgb);
     }
     let samples = Samples::decode(file, exif)?;
-    match samples.bytes_each {
-        1 => samples.into_picture(channels, |value: u8| value)?.into_tensor(rgb),
-        2 => samples.into_picture(channels, |value: u16| value)?.into_tensor(rgb),
-        _ => samples.into_picture(channels, |value: f32| value)?.into_tensor(rgb),
-    }
+    with_element!(samples.dtype, T => samples.into_picture(channels, |value: T| value)?.into_tensor(rgb))
 }
 
 impl Picture {
-    /// Decodes a file. Of a 16-bit sample, the high byte is kept.
+    /// Decodes a file. Of a 16-bit sample, the high byte is kept. As in OpenCV, a sign is read as the top bit.
     pub fn decode(file: &[u8], channels: Channels, exif: Exif) -> Result<Self> {
         if jpeg::starts(file) {
             return jpeg::decode(file, channels, exif);
         }
         let samples = Samples::decode(file, exif)?;
-        match samples.bytes_each {
-            1 => samples.into_picture(channels, |value: u8| value),
-            2 => samples.into_picture(channels, |value: u16| (value >> 8) as u8),
-            _ => samples.into_picture(channels, |value: f32| (value * 255.0).round() as u8),
+        match samples.dtype {
+            DType::U8 | DType::I8 => samples.into_picture(channels, |value: u8| value),
+            DType::U16 | DType::I16 => samples.into_picture(channels, |value: u16| (value >> 8) as u8),
+            DType::F32 => samples.into_picture(channels, |value: f32| (value * 255.0).round() as u8),
+            DType::F64 => samples.into_picture(channels, |value: f64| (value * 255.0).round() as u8),
+            dtype => bail!("its samples are {dtype}, which have no scale of brightness. unpack_img keeps them with -1"),
         }
     }
 }
@@ -95,8 +103,7 @@ impl Picture {
 /// The pixels of a file that is not a JPEG, in its own channels and type.
 pub(super) struct Samples {
     pub bytes: Aligned<u8>,
-    /// One or two for unsigned integers, and four for real numbers.
-    pub bytes_each: usize,
+    pub dtype: DType,
     pub size: [usize; 2],
     pub channels: usize,
     pub orientation: Orientation,
@@ -131,12 +138,16 @@ impl Samples {
         let orientation = if is_turned { decoder.orientation().ok() } else { None };
 
         let mut bytes = Aligned::zeroed(decoder.total_bytes() as usize)?;
-        // These two decoders hold the whole picture again, and the others only rows of it.
-        let is_buffered = matches!(format, Some(ImageFormat::Tiff | ImageFormat::WebP));
+        // These decoders hold the whole picture again, and the others only rows of it.
+        let is_buffered = matches!(format, Some(ImageFormat::Gif | ImageFormat::Tiff | ImageFormat::WebP));
         check_available(if is_buffered { 3 * bytes.len() } else { 4 * bytes.len() / size[0] })?;
         decoder.read_image(&mut bytes).map_err(damaged)?;
-        let bytes_each = usize::from(kind.bytes_per_pixel()) / channels;
-        Ok(Self { bytes, bytes_each, size, channels, orientation: orientation.unwrap_or(Orientation::NoTransforms) })
+        let dtype = match usize::from(kind.bytes_per_pixel()) / channels {
+            1 => DType::U8,
+            2 => DType::U16,
+            _ => DType::F32,
+        };
+        Ok(Self { bytes, dtype, size, channels, orientation: orientation.unwrap_or(Orientation::NoTransforms) })
     }
 
     fn into_picture<S: Element, T: Element>(self, wanted: Channels, convert: impl Fn(S) -> T) -> Result<Picture<T>> {
@@ -168,5 +179,5 @@ impl Samples {
 /// The grey that is as bright as a colour.
 pub(super) fn grey<T: Element>(pixel: [T; 3]) -> T {
     let luma = colour::luma(&pixel.map(Element::cast::<f32>));
-    T::from_f32(if T::DTYPE.is_float() { luma } else { luma + 0.5 })
+    T::from_f32(if T::DTYPE.is_float() { luma } else { (luma + 0.5).floor() })
 }

@@ -27,6 +27,11 @@ pub fn starts(file: &[u8]) -> bool {
     file.starts_with(&[0xFF, 0xD8])
 }
 
+/// Whether the first segment is a JFIF header.
+pub fn starts_with_jfif(file: &[u8]) -> bool {
+    matches!(file, [0xFF, 0xD8, 0xFF, 0xE0, _, _, b'J', b'F', b'I', b'F', 0, ..])
+}
+
 pub fn decode(file: &[u8], wanted: Channels, exif: Exif) -> Result<Picture> {
     let options = DecoderOptions::new_fast().set_max_width(usize::MAX).set_max_height(usize::MAX);
     let mut headers = JpegDecoder::new_with_options(ZCursor::new(file), options);

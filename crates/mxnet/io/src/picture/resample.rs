@@ -160,6 +160,11 @@ impl Resampling {
         Ok(Self { width: from[1], rows: rows?, columns: columns? })
     }
 
+    /// The same plan for a part of a picture that is `width` pixels wide. The source then starts at that part's corner.
+    pub fn within_rows_of(self, width: usize) -> Self {
+        Self { width, ..self }
+    }
+
     /// Resizes one picture. Each new row is mixed from old rows, and then narrowed while it is in the cache.
     pub fn apply<T: Sample>(&self, source: &[T], channels: usize, result: &mut [T]) -> Result {
         let Taps { count, firsts, .. } = &self.columns;

@@ -1,21 +1,24 @@
-//! The kinds of TIFF that the `image` crate refuses: with a palette, in YCbCr, and grey with alpha, with 2 or 4 bits or
-//! with real samples. The `tiff` crate beneath it unpacks their samples, and leaves their meaning to its caller.
+//! The kinds of TIFF that the `image` crate refuses: with a palette, in YCbCr, in Group 3 fax code, grey with alpha or
+//! with 2 or 4 bits, and with signed, real or wide samples. The `tiff` crate beneath it unpacks their samples, and leaves
+//! their meaning to its caller.
 
 use std::io::Cursor;
 
 use image::metadata::Orientation;
 use remx_kernels::Aligned;
-use remx_tensor::{Result, fallible};
+use remx_tensor::{DType, Result, bail, ensure, fallible};
 use tiff::ColorType;
 use tiff::decoder::ifd::Value;
 use tiff::decoder::{Decoder, Limits};
-use tiff::tags::{ByteOrder, PhotometricInterpretation, SampleFormat, Tag};
+use tiff::tags::{ByteOrder, CompressionMethod, PhotometricInterpretation, SampleFormat, Tag};
 
 use super::decode::{Samples, damaged};
+use super::fax;
 use super::pixels::check_size;
 
 type Reader<'a> = Decoder<Cursor<&'a [u8]>>;
 
+const T4_OPTIONS: Tag = Tag::Unknown(292);
 const LUMA_COEFFICIENTS: Tag = Tag::Unknown(529);
 const REFERENCE_BLACK_WHITE: Tag = Tag::Unknown(532);
 
@@ -25,18 +28,24 @@ pub(super) fn decode(file: &[u8]) -> Result<Option<Samples>> {
     if number(&mut reader, Tag::PhotometricInterpretation)? == Some(PhotometricInterpretation::RGBPalette.to_u16()) {
         return with_palette(file, &mut reader).map(Some);
     }
-    let format = number(&mut reader, Tag::SampleFormat)?.map_or(SampleFormat::Uint, SampleFormat::from_u16_exhaustive);
+    if number(&mut reader, Tag::Compression)? == Some(CompressionMethod::Fax3.to_u16()) {
+        return in_fax_code(file, &mut reader).map(Some);
+    }
+    let format = sample_format(&mut reader)?;
     let samples = match (reader.colortype().map_err(damaged)?, format) {
-        (ColorType::Gray(32), SampleFormat::IEEEFP) => unpack(&mut reader, 32, 1)?,
         (ColorType::Gray(bits @ (2 | 4)), SampleFormat::Uint) => {
             let mut samples = unpack(&mut reader, bits, 1)?;
             samples.bytes.iter_mut().for_each(|level| *level *= u8::MAX / ((1 << bits) - 1));
             samples
         }
-        (ColorType::Multiband { bit_depth: bits @ (8 | 16), num_samples: 2 }, SampleFormat::Uint) => {
-            unpack(&mut reader, bits, 2)?
-        }
+        (ColorType::Multiband { bit_depth: bits @ 8.., num_samples: 2 }, _) => unpack(&mut reader, bits, 2)?,
         (ColorType::YCbCr(8), SampleFormat::Uint) => in_ycbcr(&mut reader)?,
+        (ColorType::Gray(..=16) | ColorType::RGB(..=16) | ColorType::RGBA(..=16), SampleFormat::Uint) => {
+            return Ok(None);
+        }
+        (ColorType::Gray(bits), _) => unpack(&mut reader, bits, 1)?,
+        (ColorType::RGB(bits), _) => unpack(&mut reader, bits, 3)?,
+        (ColorType::RGBA(bits), _) => unpack(&mut reader, bits, 4)?,
         _ => return Ok(None),
     };
     Ok(Some(samples))
@@ -52,6 +61,32 @@ fn open(file: &[u8]) -> Result<Reader<'_>> {
 /// The first value of a tag.
 fn number(reader: &mut Reader, tag: Tag) -> Result<Option<u16>> {
     Ok(reader.find_tag_unsigned_vec(tag).map_err(damaged)?.and_then(|values| values.first().copied()))
+}
+
+fn sample_format(reader: &mut Reader) -> Result<SampleFormat> {
+    Ok(number(reader, Tag::SampleFormat)?.map_or(SampleFormat::Uint, SampleFormat::from_u16_exhaustive))
+}
+
+/// The type that holds a sample.
+fn sample_type(reader: &mut Reader, bits: u8) -> Result<DType> {
+    Ok(match (sample_format(reader)?, bits) {
+        (SampleFormat::Uint, ..=8) => DType::U8,
+        (SampleFormat::Uint, 16) => DType::U16,
+        (SampleFormat::Uint, 32) => DType::U32,
+        (SampleFormat::Uint, 64) => DType::U64,
+        (SampleFormat::Int, 8) => DType::I8,
+        (SampleFormat::Int, 16) => DType::I16,
+        (SampleFormat::Int, 32) => DType::I32,
+        (SampleFormat::Int, 64) => DType::I64,
+        (SampleFormat::IEEEFP, 32) => DType::F32,
+        (SampleFormat::IEEEFP, 64) => DType::F64,
+        (format, _) => bail!("a TIFF with {bits}-bit samples of the format {format:?} cannot be read"),
+    })
+}
+
+fn orientation(reader: &mut Reader) -> Result<Orientation> {
+    let code = number(reader, Tag::Orientation)?.and_then(|code| u8::try_from(code).ok());
+    Ok(code.and_then(Orientation::from_exif).unwrap_or(Orientation::NoTransforms))
 }
 
 /// The values of a tag that holds fractions.
@@ -74,6 +109,7 @@ fn unpack(reader: &mut Reader, bits: u8, channels: usize) -> Result<Samples> {
     let (width, height) = reader.dimensions().map_err(damaged)?;
     let size = [height as usize, width as usize];
     check_size(size)?;
+    let dtype = sample_type(reader, bits)?;
     let layout = reader.image_buffer_layout().map_err(damaged)?;
     let mut stored = Aligned::zeroed(layout.complete_len)?;
     // The decompressor may hold the whole picture again.
@@ -81,7 +117,7 @@ fn unpack(reader: &mut Reader, bits: u8, channels: usize) -> Result<Samples> {
     reader.read_image_bytes(&mut stored).map_err(damaged)?;
 
     let bits = usize::from(bits);
-    let bytes_each = bits.div_ceil(8);
+    let bytes_each = dtype.size();
     let mut bytes = Aligned::zeroed(size[0] * size[1] * channels * bytes_each)?;
     if bits < 8 {
         for (row, packed) in bytes.chunks_exact_mut(size[1]).zip(stored.chunks_exact((size[1] * bits).div_ceil(8))) {
@@ -97,9 +133,31 @@ fn unpack(reader: &mut Reader, bits: u8, channels: usize) -> Result<Samples> {
             }
         }
     }
-    let code = number(reader, Tag::Orientation)?.and_then(|code| u8::try_from(code).ok());
-    let orientation = code.and_then(Orientation::from_exif).unwrap_or(Orientation::NoTransforms);
-    Ok(Samples { bytes, bytes_each, size, channels, orientation })
+    Ok(Samples { bytes, dtype, size, channels, orientation: orientation(reader)? })
+}
+
+fn in_fax_code(file: &[u8], reader: &mut Reader) -> Result<Samples> {
+    let is_two_dimensional = number(reader, T4_OPTIONS)?.is_some_and(|options| options & 1 != 0);
+    ensure!(!is_two_dimensional, "a TIFF in two-dimensional Group 3 fax code cannot be read. Save it in Group 4");
+    let (width, height) = reader.dimensions().map_err(damaged)?;
+    let size = [height as usize, width as usize];
+    check_size(size)?;
+    let width = u16::try_from(width).map_err(|_| damaged("it is too wide for fax code"))?;
+    let lowest_bit_first = number(reader, Tag::FillOrder)? == Some(2);
+    let strip_rows = reader.find_tag_unsigned(Tag::RowsPerStrip).map_err(damaged)?.unwrap_or(height).clamp(1, height);
+    let starts = reader.get_tag_u64_vec(Tag::StripOffsets).map_err(damaged)?;
+    let lens = reader.get_tag_u64_vec(Tag::StripByteCounts).map_err(damaged)?;
+
+    let mut bytes = Aligned::zeroed(size[0] * size[1])?;
+    let mut strips = starts.iter().zip(&lens).map(|(&start, &len)| file.get(start as usize..)?.get(..len as usize));
+    for rows in bytes.chunks_mut(strip_rows as usize * size[1]) {
+        let strip = strips.next().flatten().ok_or_else(|| damaged("a strip is missing"))?;
+        fax::decode_strip(strip, lowest_bit_first, width, rows)?;
+    }
+    if number(reader, Tag::PhotometricInterpretation)? != Some(PhotometricInterpretation::BlackIsZero.to_u16()) {
+        bytes.iter_mut().for_each(|pixel| *pixel = !*pixel);
+    }
+    Ok(Samples { bytes, dtype: DType::U8, size, channels: 1, orientation: orientation(reader)? })
 }
 
 /// Converts by the formulas of section 21 of TIFF 6.0.

@@ -1,6 +1,6 @@
 //! Decoding.
 
-use remx_io::picture::{Channels, Exif, Picture};
+use remx_io::picture::imdecode;
 
 use crate::prelude::*;
 
@@ -18,8 +18,7 @@ struct Decode {
 
 impl Decode {
     fn run(&self, file: &[u8]) -> Result<Outputs> {
-        let channels = if self.flag == 0 { Channels::Grey } else { Channels::Colour };
-        Ok(Picture::decode(file, channels, Exif::Ignored)?.into_tensor(self.to_rgb)?.into())
+        Ok(imdecode(file, self.flag, self.to_rgb)?.into())
     }
 }
 
@@ -50,6 +49,9 @@ struct Read {
 
 impl Operator for Read {
     fn lower(&self, _: &Args) -> Result<Outputs> {
+        // A graph from someone else must not reach the network, or wait for a pipe.
+        let is_stream = remx_io::is_stream(self.filename.as_ref());
+        ensure!(!is_stream, "'{}' is not a regular file. image.imread reads it", self.filename);
         Decode { flag: self.flag, to_rgb: self.to_rgb }
             .run(&remx_io::read_file(&self.filename)?)
             .map_err(|error| error.within(format_args!("'{}'", self.filename)))
