@@ -191,3 +191,38 @@ def test_files_keep_scalars_and_empty_arrays_in_either_mode(tmp_path, numpy_shap
         assert_agrees(npx.load(tmp_path / "d.npy"), arrays["mask"])
     with onp.load(tmp_path / "b.npz") as theirs:
         assert_agrees(list(ours.values()), [theirs[name] for name in arrays])
+
+
+def test_npx_multinomial_counts_each_distribution_apart():
+    mx.random.seed(0)
+    shares = onp.array([[0.2, 0.8, 0], [0.5, 0.1, 0.4]])
+    counts = npx.random.multinomial(np.array([10, 1000]), np.array(3 * shares), shape=(500,)).asnumpy()
+    assert (counts.shape, counts.dtype) == ((2, 500, 3), "float32") and not counts[0, :, 2].any()
+    assert (counts.sum(2) == [[10], [1000]]).all()
+    onp.testing.assert_allclose(counts.mean(1) / [[10], [1000]], shares, atol=0.02)
+    for n, p, words in (1.5, [1.0], "whole number"), (1, [0.0], "not all zero"), (1, [2.0, -1], "not negative"):
+        with pytest.raises(ValueError, match=words):
+            npx.random.multinomial(np.array(n), np.array(p)).asnumpy()
+
+
+def test_npx_random_resized_crop_takes_one_window_of_the_asked_area():
+    mx.random.seed(0)
+    # Each pixel holds its own row and column.
+    places = onp.stack(onp.mgrid[:30, :40], -1).astype("float32")
+    batch, corners = np.array([places, places + 100]), set()
+    for _ in range(20):
+        options = {"area": (0.24, 0.24), "ratio": (2, 2), "interp": 0}
+        first, second = npx.image.random_resized_crop(batch, width=48, height=12, **options).asnumpy()
+        top, left = first[0, 0].astype(int)
+        onp.testing.assert_array_equal(first, places[top : top + 12, left : left + 24].repeat(2, 1))
+        onp.testing.assert_array_equal(second, first + 100)
+        corners.add((top, left))
+    assert len(corners) > 15
+    middle = npx.image.random_resized_crop(batch[0], width=10, height=4, area=(2, 3))
+    onp.testing.assert_array_equal(middle.asnumpy(), places[13:17, 15:25])
+
+
+def test_npx_batch_norm_with_relu():
+    ones = np.ones(2)
+    y = npx.batch_norm_with_relu(np.array([[-1.0, 5]]), ones, ones, running_mean=ones, running_var=4 * ones, eps=0)
+    assert y.tolist() == [[0, 3]]

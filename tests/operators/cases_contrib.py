@@ -63,3 +63,36 @@ for kind, integers, low, step, zero in [
     )
 case("_contrib_quantize", [REALS * 9, *RANGE], {}, ([0, 0, 64, 255, 255], [-1], [3]), differs="MXNet wraps round")
 refusal("_contrib_dequantize", [REALS, *RANGE], {}, "int8 or uint8")
+
+
+def window_matrix(steps, dilations, w, symmetric):
+    """For each head, step and slot, a row that picks the step which the slot stands for."""
+    offsets = np.arange(-w, w * symmetric + 1)
+    return np.array([[np.eye(steps, k=dilation * offset) for offset in offsets] for dilation in dilations])
+
+
+for symmetric in True, False:
+    picks, window = window_matrix(5, [1, 3], 2, symmetric), {"w": 2, "symmetric": symmetric}
+    dilations, scores = np.int32([1, 3]), uniform(2, 5, 2, picks.shape[1])
+    case(
+        "_contrib_sldwin_atten_score",
+        [uniform(2, 5, 2, 3), uniform(2, 5, 2, 3), dilations],
+        window,
+        lambda query, key, _, picks=picks: np.einsum("bihd,hjit,bthd->bihj", query, picks, key),
+        differs="it came with MXNet 2.0",
+    )
+    case(
+        "_contrib_sldwin_atten_context",
+        [scores, uniform(2, 5, 2, 3), dilations],
+        window,
+        lambda score, value, _, picks=picks: np.einsum("bihj,hjit,bthd->bihd", score, picks, value),
+        differs="it came with MXNet 2.0",
+    )
+    valid = np.arange(5) < np.array([[5], [3]])
+    mask = np.einsum("bi,hjit,bt->bihj", valid, picks, valid)
+    lengths = np.int32([5, 3])
+    case(
+        "_contrib_sldwin_atten_mask_like", [scores, dilations, lengths], window, mask, differs="it came with MXNet 2.0"
+    )
+refusal("_contrib_sldwin_atten_context", [uniform(1, 4, 1, 2), uniform(1, 4, 1, 2), [1]], window, "2 slots, but w=2")
+refusal("_contrib_sldwin_atten_score", [uniform(1, 4, 1, 2), uniform(1, 4, 1, 2), [0]], window, "dilation is 0")

@@ -22,7 +22,15 @@ from ..util import (
 from . import random
 from .control_flow import cond, foreach, while_loop
 from .files import from_numpy, load, save, savez
-from .layers import activation, batch_dot, batch_norm, constraint_check, fully_connected, group_norm
+from .layers import (
+    activation,
+    batch_dot,
+    batch_norm,
+    batch_norm_with_relu,
+    constraint_check,
+    fully_connected,
+    group_norm,
+)
 from .random import seed
 
 _OPERATORS = {op.removeprefix("_npx_"): op for op in NAMES if op.startswith("_npx_") and "__" not in op}

@@ -8,6 +8,9 @@ from ..numpy._dispatch import flexible
 
 batch_dot = flexible("_npx_batch_dot", "batch_dot", a="lhs", b="rhs")
 batch_norm = flexible("_npx_batch_norm", "batch_norm", x="data", running_mean="moving_mean", running_var="moving_var")
+batch_norm_with_relu = flexible(
+    "_npx_batch_norm_with_relu", "batch_norm_with_relu", x="data", running_mean="moving_mean", running_var="moving_var"
+)
 constraint_check = flexible("_npx_constraint_check", "constraint_check", x="input")
 
 _activation = flexible("_npx_activation", "activation")

@@ -8,6 +8,7 @@ from ..numpy.random import _draw
 from ..random import seed as _seed
 
 categorical = flexible("_sample_categorical", "categorical")
+multinomial = flexible("_npx__random_multinomial", "multinomial")
 
 
 @takes_device

@@ -12,4 +12,5 @@ mod quantize;
 mod regions;
 mod resize;
 mod sketch;
+mod sliding_window;
 mod stencil;

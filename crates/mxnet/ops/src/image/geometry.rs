@@ -6,6 +6,7 @@ use remx_tensor::primitive::Distribution;
 use super::extent;
 use crate::family::NoAttrs;
 use crate::prelude::*;
+use crate::random::samplers::Stream;
 
 /// Resizes a picture, or each in a batch.
 #[derive(Attrs)]
@@ -30,7 +31,7 @@ impl Operator for Resize {
             [width, height] => [height, width],
             _ => bail!("size is {}, but needs to be one length, or a width and a height", Tuple(&self.size)),
         };
-        resize(&args[0], size, self.interp)
+        resize(&args[0], None, size, self.interp)
     }
 }
 
@@ -48,37 +49,107 @@ struct ResizeTo {
 
 impl Operator for ResizeTo {
     fn lower(&self, args: &Args) -> Result<Outputs> {
-        resize(&args[0], [self.h, self.w], self.interp)
+        resize(&args[0], None, [self.h, self.w], self.interp)
     }
 }
 
-fn resize(x: &Tensor, to: Size, how: Option<Interpolation>) -> Result<Outputs> {
-    fn each<T: Sample + Element>(plan: &Resampling, from: &Operand, to: &mut Output) -> Result {
-        let [old, new] = [from.shape(), to.shape()].map(|shape| shape[shape.len() - 3..].iter().product());
-        let channels = from.shape()[from.shape().len() - 1];
-        for (source, result) in from.values::<T>().chunks_exact(old).zip(to.values().chunks_exact_mut(new)) {
-            plan.apply(source, channels, result)?;
+/// Cuts a random rectangle out of a picture, or the same one out of each in a batch, and resizes it.
+#[derive(Attrs, Clone, Debug)]
+#[op("_image_random_resized_crop", alias = "_npx__image_random_resized_crop", inputs(data))]
+struct RandomResizedCrop {
+    /// The width of the result.
+    width: usize,
+    /// The height of the result.
+    height: usize,
+    /// The least and the greatest share of the picture that the rectangle covers.
+    #[attr(default = smallvec![0.08, 1.0])]
+    area: List<f64>,
+    /// The least and the greatest ratio of its width to its height.
+    #[attr(default = smallvec![0.75, 1.3333334])]
+    ratio: List<f64>,
+    /// How values between pixels are found. The default is linear.
+    interp: Option<Interpolation>,
+    /// How many rectangles are tried. If none fits, the middle of the picture is taken, at most as large as the result.
+    #[attr(default = 10)]
+    max_trial: usize,
+}
+
+impl RandomResizedCrop {
+    /// The first row and column, the height and the width.
+    fn draw(&self, stream: &mut Stream, [rows, columns]: Size) -> Result<[usize; 4]> {
+        for _ in 0..self.max_trial {
+            interrupt::check()?;
+            let area = (self.area[0] + stream.uniform() * (self.area[1] - self.area[0])) * (rows * columns) as f64;
+            let ratio = self.ratio[0] * (self.ratio[1] / self.ratio[0]).powf(stream.uniform());
+            let [height, width] = [area / ratio, area * ratio].map(|square| square.sqrt().round() as usize);
+            if (1..=rows).contains(&height) && (1..=columns).contains(&width) {
+                let [top, left] = [rows - height, columns - width].map(|spare| stream.below(spare as u64 + 1) as usize);
+                return Ok([top, left, height, width]);
+            }
         }
-        Ok(())
+        let scale = (rows as f64 / self.height as f64).min(columns as f64 / self.width as f64).min(1.0);
+        let height = ((self.height as f64 * scale).round() as usize).clamp(1, rows);
+        let width = ((self.width as f64 * scale).round() as usize).clamp(1, columns);
+        Ok([(rows - height) / 2, (columns - width) / 2, height, width])
     }
+}
+
+impl Operator for RandomResizedCrop {
+    fn lower(&self, args: &Args) -> Result<Outputs> {
+        for (name, range) in [("area", &self.area), ("ratio", &self.ratio)] {
+            let is_range = matches!(range[..], [low, high] if 0.0 <= low && low <= high && high.is_finite());
+            ensure!(is_range, "{name} is {}, but needs two rising numbers that are not negative", Tuple(range));
+        }
+        ensure!(self.ratio[0] > 0.0, "ratio starts at 0, but needs to be positive");
+        let [rows, columns, _] = extent(&args[0])?;
+        ensure!(rows > 0 && columns > 0, "a picture of {columns}x{rows} has nothing to cut out");
+        let attrs = (self.clone(), [rows, columns]);
+        let window =
+            Tensor::host("sample_crop", attrs, &[&random::key()?], &[(DType::I64, &[4])], |attrs, inputs, outputs| {
+                let (this, size) = attrs;
+                let window = this.draw(&mut Stream::new(inputs[0].values(), 0), *size)?;
+                outputs[0].values().copy_from_slice(&window.map(|number| number as i64));
+                Ok(())
+            })?;
+        resize(&args[0], Some(&window[0]), [self.height, self.width], self.interp)
+    }
+}
+
+/// Resizes each picture of the first input, or the window of it that a second input gives.
+fn resize_each<T: Sample + Element>(how: Interpolation, inputs: &[Operand], output: &mut Output) -> Result {
+    let last_three = |shape: &[usize]| [3, 2, 1].map(|back| shape[shape.len() - back]);
+    let [rows, columns, channels] = last_three(inputs[0].shape());
+    let [new_rows, new_columns, _] = last_three(output.shape());
+    let numbers = |window: &Operand| [0, 1, 2, 3].map(|at| window.values::<i64>()[at] as usize);
+    let [top, left, height, width] = inputs.get(1).map_or([0, 0, rows, columns], numbers);
+    let to = [new_rows, new_columns];
+    let plan = Resampling::new([height, width], to, Window::whole(to), how)?.within_rows_of(columns);
+    let sources = inputs[0].values::<T>().chunks_exact(rows * columns * channels);
+    for (source, result) in sources.zip(output.values().chunks_exact_mut(new_rows * new_columns * channels)) {
+        plan.apply(&source[(top * columns + left) * channels..], channels, result)?;
+    }
+    Ok(())
+}
+
+/// `window` holds the first row and column, the height and the width of the part to resize.
+fn resize(x: &Tensor, window: Option<&Tensor>, to: Size, how: Option<Interpolation>) -> Result<Outputs> {
     let [height, width, channels] = extent(x)?;
     let shape = [&x.shape()[..x.rank() - 3], &[to[0], to[1], channels]].concat();
     let sides = [height, width, channels, to[0], to[1]];
     ensure!(!sides.contains(&0), "shape {} cannot be resized to {}: one is empty", Tuple(x.shape()), Tuple(&shape));
     let working = if matches!(x.dtype(), DType::U8 | DType::F32) { x.dtype() } else { DType::F64 };
     let how = how.unwrap_or(Interpolation::Linear);
-    let resized =
-        Tensor::host("resize_image", how, &[&x.cast(working)?], &[(working, &shape)], |&how, inputs, outputs| {
-            let [from, to] =
-                [inputs[0].shape(), outputs[0].shape()].map(|shape| [3, 2].map(|back| shape[shape.len() - back]));
-            let plan = Resampling::new(from, to, Window::whole(to), how)?;
-            let each = match inputs[0].dtype {
-                DType::U8 => each::<u8>,
-                DType::F32 => each::<f32>,
-                _ => each::<f64>,
-            };
-            each(&plan, &inputs[0], &mut outputs[0])
-        })?;
+    let pictures = x.cast(working)?;
+    let inputs = Vec::from_iter([Some(&pictures), window].into_iter().flatten());
+    let name = if window.is_some() { "resize_image_window" } else { "resize_image" };
+    let resized = Tensor::host(name, how, &inputs, &[(working, &shape)], |&how, inputs, outputs| {
+        let each = match inputs[0].dtype {
+            DType::U8 => resize_each::<u8>,
+            DType::F32 => resize_each::<f32>,
+            _ => resize_each::<f64>,
+        };
+        each(how, inputs, &mut outputs[0])
+    })?;
     let rounded = if x.dtype().is_float() || working == DType::U8 {
         resized[0].clone()
     } else {

@@ -36,7 +36,9 @@ aliases! {
 // MXNet 2.0 added these.
 aliases! {
     _npi_cumsum = _np_cumsum;
+    _npx__random_categorical = _sample_multinomial;
     _npx_add_n = add_n;
+    _npx_batch_norm_with_relu = _contrib_BatchNormWithReLU;
     _npx_bipartite_matching = _contrib_bipartite_matching;
     _npx_box_decode = _contrib_box_decode;
     _npx_box_encode = _contrib_box_encode;

@@ -279,25 +279,6 @@ impl Operator for Choice {
     }
 }
 
-/// The number of `trials` uniform points that lie below `p`. Their median is a beta sample, which halves the problem.
-fn binomial(stream: &mut Stream, mut trials: i64, mut p: f64) -> i64 {
-    let mut successes = 0;
-    while trials > 0 && p > 0.0 {
-        let rank = trials / 2 + 1;
-        let lower = stream.gamma(rank as f64);
-        let median = lower / (lower + stream.gamma((trials - rank + 1) as f64));
-        if median <= p {
-            successes += rank;
-            trials -= rank;
-            p = (p - median) / (1.0 - median);
-        } else {
-            trials = rank - 1;
-            p /= median;
-        }
-    }
-    successes
-}
-
 /// How often each outcome comes up in `n` trials, along a last axis.
 #[derive(Attrs)]
 #[op("_npi_multinomial", inputs(a(when = self.pvals.is_none())), output_types = [Fixed(DType::I64)])]
@@ -328,15 +309,7 @@ impl Operator for Multinomial {
                     return Err(Error::value("pvals cannot be negative, nor sum to more than 1"));
                 }
                 for (experiment, counts) in outputs[0].values::<i64>().chunks_mut(shares.len() + 1).enumerate() {
-                    let mut stream = Stream::new(inputs[0].values(), experiment);
-                    let mut left = trials;
-                    let mut rest = 1.0_f64;
-                    for (count, share) in counts.iter_mut().zip(shares) {
-                        *count = binomial(&mut stream, left, (share / rest.max(*share)).max(0.0));
-                        left -= *count;
-                        rest -= share;
-                    }
-                    counts[shares.len()] = left;
+                    Stream::new(inputs[0].values(), experiment).multinomial(trials, shares, 1.0, counts);
                 }
                 Ok(())
             },

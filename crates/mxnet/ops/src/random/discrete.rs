@@ -95,6 +95,61 @@ impl Operator for Multinomial {
     }
 }
 
+/// Counts how often each outcome comes up in `n` trials, with the probabilities along the last axis of `p`. Those that do
+/// not sum to one are taken as proportions. The result has the other axes of `p`, then `shape`, then the outcomes.
+#[derive(Attrs)]
+#[op(
+    "_npx__random_multinomial",
+    inputs(n, p(dtype = Any)),
+    output_types = [self.dtype.map_or(Typing::Shared, Typing::Fixed)]
+)]
+struct Counts {
+    /// The shape of the experiments for each distribution. By default there is one.
+    #[attr(default)]
+    shape: Dims,
+    /// Where the result lives.
+    _ctx: Option<Context>,
+    /// The type of the result. By default, that of `n`.
+    dtype: Option<DType>,
+}
+
+impl Operator for Counts {
+    fn lower(&self, args: &Args) -> Result<Outputs> {
+        let last = args[1].axis(-1)?;
+        let outcomes = args[1].shape()[last];
+        ensure!(outcomes > 0, "there are no outcomes to draw from");
+        let batch = broadcast_shapes(args[0].shape(), &args[1].shape()[..last])?;
+        let trials = args[0].detach().cast(DType::F64)?.broadcast_to(&batch)?;
+        let weights = args[1].detach().cast(DType::F64)?.broadcast_to(&[&batch[..], &[outcomes]].concat())?;
+        let shape = [&batch[..], &self.shape, &[outcomes]].concat();
+        let inputs = [&random::key()?, &trials, &weights];
+        let counts = Tensor::host("sample_counts", outcomes, &inputs, &[(DType::I64, &shape)], sample_counts)?;
+        Ok(counts[0].cast(self.dtype.unwrap_or(args[0].dtype()))?.into())
+    }
+}
+
+fn sample_counts(&outcomes: &usize, inputs: &[Operand], outputs: &mut [Output]) -> Result {
+    let trials = inputs[1].values::<f64>();
+    let counts = outputs[0].values::<i64>();
+    let repeats = counts.len() / outcomes / trials.len().max(1);
+    for (experiment, counts) in counts.chunks_exact_mut(outcomes).enumerate() {
+        interrupt::check()?;
+        let n = trials[experiment / repeats];
+        if n < 0.0 || n.fract() != 0.0 {
+            return Err(Error::value(format_args!("n is {n}, but needs to be a whole number that is not negative")));
+        }
+        let weights = &inputs[2].values::<f64>()[experiment / repeats * outcomes..][..outcomes];
+        let total: f64 = weights.iter().sum();
+        let is_valid = total.is_finite() && weights.iter().all(|&weight| weight >= 0.0);
+        // The last outcome that is possible takes the trials that are left.
+        let Some(last) = weights.iter().rposition(|&weight| weight > 0.0).filter(|_| is_valid) else {
+            return Err(Error::value("p needs finite numbers that are not negative, and not all zero"));
+        };
+        Stream::new(inputs[0].values(), experiment).multinomial(n as i64, &weights[..last], total, counts);
+    }
+    Ok(())
+}
+
 /// Draws rows of distinct classes, where class `k` has a probability of `log((k + 2) / (k + 1)) / log(range_max + 1)`.
 /// The second output says how many draws each row took.
 #[derive(Attrs)]

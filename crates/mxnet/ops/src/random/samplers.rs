@@ -76,6 +76,35 @@ impl Stream {
         }
     }
 
+    /// The number of `trials` uniform points below `p`. Their median is a beta sample, which halves the problem.
+    fn binomial(&mut self, mut trials: i64, mut p: f64) -> i64 {
+        let mut successes = 0;
+        while trials > 0 && p > 0.0 {
+            let rank = trials / 2 + 1;
+            let lower = self.gamma(rank as f64);
+            let median = lower / (lower + self.gamma((trials - rank + 1) as f64));
+            if median <= p {
+                successes += rank;
+                trials -= rank;
+                p = (p - median) / (1.0 - median);
+            } else {
+                trials = rank - 1;
+                p /= median;
+            }
+        }
+        successes
+    }
+
+    /// Counts how often each outcome comes up. The last has what the `shares` of the others leave of `total`.
+    pub(crate) fn multinomial(&mut self, mut trials: i64, shares: &[f64], mut total: f64, counts: &mut [i64]) {
+        for (count, &share) in counts.iter_mut().zip(shares) {
+            *count = self.binomial(trials, (share / total.max(share)).max(0.0));
+            trials -= *count;
+            total -= share;
+        }
+        counts[shares.len()] = trials;
+    }
+
     /// Poisson: by counting arrivals for a small mean, and otherwise by Hörmann's transformed rejection (1993).
     pub(crate) fn poisson(&mut self, mean: f64) -> f64 {
         if mean < 0.0 || !mean.is_finite() {
