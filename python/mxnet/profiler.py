@@ -6,7 +6,6 @@ such operator as a range while this one runs, and tasks, frames and markers alwa
 """
 
 import atexit
-import json
 import os
 import threading
 import time
@@ -92,6 +91,10 @@ def _on_worker(profile_process: str) -> None:
         raise MXNetError("remx has no parameter server to profile")
 
 
+def set_kvstore_handle(handle: Any) -> None:
+    """Has no effect. It told MXNet whose servers `profile_process="server"` means, which in remx is an error."""
+
+
 def set_config(**kwargs: Any) -> None:
     """Sets the options. Those left out return to their defaults.
 
@@ -143,31 +146,9 @@ def dumps(reset: bool = False, format: str = "table", sort_by: str = "total", as
 
     Times are in milliseconds, and counters in thousands. `reset` starts them afresh.
     """
-    column = _choice("sort_by", sort_by, ("total", "avg", "min", "max", "count")).title()
+    _choice("sort_by", sort_by, ("total", "avg", "min", "max", "count"))
     _choice("format", format, ("table", "json"))
-    rows = []
-    for (phase, category, name), count, total, least, most in _core.profile_totals(bool(reset)):
-        figures = {"Total": total, "Min": least, "Max": most, "Avg": total / count}
-        row = {"Count": count} | {key: value / 1000 for key, value in figures.items() if phase == "X" or key != "Total"}
-        rows += [("Time" if phase == "X" else "Memory", category, name, row)] if phase != "i" else []
-    sections: dict[str, dict] = {"Time": {}, "Memory": {}}
-    for section, category, name, row in sorted(
-        rows, key=lambda x: x[3].get(column, x[3]["Avg"]), reverse=not ascending
-    ):
-        sections[section].setdefault(category, {})[name] = row
-    units = {"Time": "ms", "Memory": "kB"}
-    if format == "json":
-        return json.dumps(sections | {"Unit": units}, indent=4)
-    lines = ["", "Profile Statistics:"]
-    for section, categories in sections.items():
-        for category, table in categories.items():
-            headings = [key if key == "Count" else f"{key} ({units[section]})" for key in next(iter(table.values()))]
-            lines += [category, "=" * 17, f"{'Name':40}" + "".join(f"{heading:>16}" for heading in headings)]
-            for name, row in table.items():
-                count, *values = row.values()
-                lines.append(f"{name:40}{count:16}" + "".join(f"{value:16.4f}" for value in values))
-            lines.append("")
-    return "\n".join(lines)
+    return _core.profile_totals(bool(reset), format == "json", sort_by, bool(ascending))
 
 
 def _renamed(old: str, new: str) -> None:

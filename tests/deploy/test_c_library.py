@@ -1,6 +1,7 @@
 """The C library, as `make install-capi` leaves it in `target/capi` or in $REMX_CAPI."""
 
 import ctypes
+import json
 import os
 import re
 import shutil
@@ -142,9 +143,11 @@ def test_null_pointers_are_errors(library):
     assert len(functions) > 100
     for name, parameters in functions.items():
         status = getattr(library, name)(*[None] * len(parameters))
-        # As with `free`, there is nothing wrong with freeing nothing.
-        if "Free" in name:
+        # As with `free`, there is nothing wrong with freeing nothing. Nor is there with an empty list.
+        if re.search("Free|Destroy|MarkVariables|SetProfilerConfig", name):
             assert status == 0, name
+        elif re.search("Autograd(Backward|ComputeGradient)", name):
+            assert status == -1 and b"nothing to differentiate" in library.MXGetLastError()
         else:
             assert status == -1 and re.fullmatch(rf"{name}: \w+ is a null pointer", library.MXGetLastError().decode())
 
@@ -171,7 +174,25 @@ def test_bad_arguments_name_their_cause(library):
     refused("args is a null pointer", "MXNDArraySave", b"unwritten", 1, (ctypes.c_void_p * 1)(), None)
     refused("name is not UTF-8", "MXSymbolCreateVariable", b"\xff", out)
     refused("only 'local', 'device' and 'nccl'", "MXKVStoreCreate", b"dist_sync", out)
+    refused("gpu(99)", "MXGetGPUMemoryInformation64", 99, out, out)
+    refused("gpu(99)", "MXRandomSeedContext", 1, 2, 99)
+    refused("not the handle of a Profile", "MXProfileDurationStart", array)
+    refused("state is 2", "MXSetProfilerState", 2)
     assert library.MXNDArrayFree(array) == 0
+
+
+def test_the_profiler_saves_its_trace_when_it_stops(library, tmp_path):
+    keys, values = ((ctypes.c_char_p * 1)(text) for text in (b"filename", bytes(tmp_path / "trace.json")))
+    event, totals = ctypes.c_void_p(), ctypes.c_char_p()
+    assert library.MXSetProfilerConfig(1, keys, values) == library.MXSetProfilerState(1) == 0
+    assert library.MXProfileCreateEvent(b'a "quoted" step', ctypes.byref(event)) == 0
+    assert library.MXProfileDurationStop(event) == -1 and b"not started" in library.MXGetLastError()
+    assert library.MXProfileDurationStart(event) == library.MXProfileDurationStop(event) == 0
+    assert library.MXSetProfilerState(0) == library.MXProfileDestroyHandle(event) == 0
+    [found] = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert (found["name"], found["ph"]) == ('a "quoted" step', "X")
+    assert library.MXAggregateProfileStatsPrintEx(ctypes.byref(totals), 1, 1, 4, 0) == 0
+    assert json.loads(totals.value)["Time"]["event"]['a "quoted" step']["Count"] == 1
 
 
 def test_a_predictor_does_not_run_without_its_weights(library, tmp_path):

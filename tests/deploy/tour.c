@@ -422,6 +422,157 @@ static void catalogue(void) {
   }
 }
 
+static void autograd(void) {
+  NDArrayHandle x = filled(1, LIST(uint32_t, 3)), grad = filled(1, LIST(uint32_t, 3)), found, *first, *second;
+  int before, fresh, *storages;
+  bool is_on;
+  OK(MXAutogradMarkVariables(1, &x, LIST(uint32_t, 3), &grad));
+  OK(MXAutogradSetIsRecording(1, &before));
+  OK(MXAutogradIsRecording(&is_on));
+  printf("recording: %d then %d\n", before, is_on);
+  OK(MXNDArrayDetach(x, &found));
+  NDArrayHandle sine = call("sin", 1, &x, NULL, NULL, NULL);
+  NDArrayHandle y = call("elemwise_mul", 2, HANDLES(sine, found), NULL, NULL, NULL);
+  OK(MXNDArrayFree(found));
+  SymbolHandle graph;
+  uint32_t count;
+  const char** names;
+  OK(MXAutogradGetSymbol(sine, &graph));
+  OK(MXSymbolListArguments(graph, &count, &names));
+  printf("arguments of the recording: %u\n", count);
+  OK(MXSymbolFree(graph));
+
+  OK(MXAutogradBackward(1, &y, &x, 1));
+  OK(MXNDArrayGetGradState(x, &fresh));
+  OK(MXNDArrayGetGrad(x, &found));
+  printf("fresh %d ", fresh);
+  show_and_free("gradient, added", found);
+  OK(MXAutogradComputeGradient(1, &y));
+  show("added again", grad);
+  OK(MXNDArraySetGradState(x, 0));
+  OK(MXNDArrayGetGradState(x, &fresh));
+  OK(MXNDArrayGetGrad(y, &found));
+  printf("fresh %d, a result has a gradient %d\n", fresh, found != NULL);
+  REFUSED(MXAutogradComputeGradient(1, &y));
+  free_arrays(2, HANDLES(sine, y));
+
+  sine = call("sin", 1, &x, NULL, NULL, NULL);
+  OK(MXAutogradBackwardEx(1, &sine, NULL, 1, &x, 1, 1, 1, &first, &storages));
+  NDArrayHandle slope = first[0];
+  OK(MXAutogradSetIsRecording(0, &before));
+  OK(MXAutogradBackwardEx(1, &slope, NULL, 1, &x, 0, 0, 1, &second, &storages));
+  printf("storage %d ", storages[0]);
+  show_and_free("second derivative", second[0]);
+  show_and_free("first derivative", slope);
+
+  for (int training = 1; training >= 0; training--) {
+    OK(MXAutogradSetIsTraining(training, &before));
+    OK(MXAutogradIsTraining(&is_on));
+    printf("training: %d then %d ", before, is_on);
+    show_and_free("dropout", call("Dropout", 1, &x, "p", "0.999999", NULL));
+  }
+  free_arrays(3, HANDLES(sine, x, grad));
+}
+
+/* Binds twice, so that a smaller batch shares the weights and the memory of a larger one. */
+static void simple_bind(void) {
+  SymbolHandle net;
+  OK(MXSymbolCreateVariable("data", &net));
+  net = layer("FullyConnected", "fc", net, 1, TEXTS("num_hidden"), TEXTS("2"));
+  net = layer("BatchNorm", "norm", net, 1, TEXTS("fix_gamma"), TEXTS("False"));
+  const char *weights[] = {"fc_weight", "fc_bias", "norm_gamma", "norm_beta"}, *key = "data", **keys;
+  NDArrayHandle *args, *grads, *states, *buffer, *outputs, kept[3], data;
+  ExecutorHandle large, small;
+  uint32_t count, aux;
+  int buffered = 0;
+  OK(MXExecutorSimpleBindEx(net, 1, 0, 0, NULL, NULL, NULL, 4, weights, TEXTS("write", "add", "write", "add"), 1,
+                            &key, LIST(int, 4, 3), LIST(uint32_t, 0, 2), 0, NULL, NULL, 0, NULL, NULL, 4, weights,
+                            &buffered, NULL, NULL, &keys, &buffer, &count, &args, &grads, &aux, &states, NULL, &large));
+  printf("%u arguments, %u states, gradients %d %d %d ", count, aux, !!grads[0], !!grads[1], !!grads[2]);
+  show_texts("buffer", (uint32_t)buffered, keys);
+  data = buffer[0];
+  for (uint32_t at = 0; at < count; at++) {
+    float values[16];
+    noise(values, size_of(args[at]));
+    OK(MXNDArraySyncCopyFromCPU(args[at], values, size_of(args[at])));
+  }
+  memcpy(kept, HANDLES(grads[1], states[0], states[1]), sizeof kept);
+  free_arrays(3, grads + 2);
+  free_arrays((int)count, args);
+
+  OK(MXExecutorSimpleBind(net, 1, 0, 0, NULL, NULL, NULL, 0, NULL, TEXTS("write"), 1, &key, LIST(uint32_t, 3, 3),
+                          LIST(uint32_t, 0, 2), 0, NULL, NULL, 0, NULL, NULL, 4, weights, &buffered, &key, &data, &keys,
+                          &buffer, &count, &args, &grads, &aux, &states, large, &small));
+  printf("buffer of %d ", buffered);
+  show("the start of the larger batch", args[0]);
+  free_arrays(buffered, buffer);
+  free_arrays((int)count, args);
+  free_arrays((int)count, grads);
+  free_arrays((int)aux, states);
+  NDArrayHandle head = filled(2, LIST(uint32_t, 3, 2));
+  OK(MXExecutorForward(small, 1));
+  OK(MXExecutorBackward(small, 1, &head));
+  OK(MXExecutorOutputs(small, &count, &outputs));
+  show_and_free("output", outputs[0]);
+  show("shared gradient", kept[0]);
+  show("shared mean", kept[1]);
+  free_arrays(3, kept);
+  free_arrays(2, HANDLES(head, data));
+  OK(MXExecutorFree(small));
+  OK(MXExecutorFree(large));
+
+  int type;
+  buffered = -1;
+  OK(MXExecutorSimpleBindEx64(net, 1, 0, 0, NULL, NULL, NULL, 0, NULL, NULL, 1, &key, LIST(int64_t, 4, 3),
+                              LIST(uint32_t, 0, 2), 1, &key, LIST(int, 1), 0, NULL, NULL, 0, NULL, &buffered, NULL, NULL,
+                              NULL, NULL, &count, &args, &grads, &aux, &states, NULL, &large));
+  OK(MXNDArrayGetDType(args[1], &type));
+  printf("weight of type %d and size %d, gradient %d\n", type, (int)size_of(args[1]), !!grads[1]);
+  free_arrays((int)count, args);
+  free_arrays((int)aux, states);
+  OK(MXExecutorFree(large));
+  REFUSED(MXExecutorSimpleBindEx(net, 1, 0, 0, NULL, NULL, NULL, 0, NULL, NULL, 0, NULL, NULL, NULL, 0, NULL, NULL, 0,
+                                 NULL, NULL, 0, NULL, &buffered, NULL, NULL, NULL, NULL, &count, &args, &grads, &aux,
+                                 &states, NULL, &large));
+  OK(MXSymbolFree(net));
+}
+
+static void profiler(void) {
+  ProfileHandle domain, task, counter;
+  NDArrayHandle x = filled(1, LIST(uint32_t, 3));
+  OK(MXSetProfilerConfig(3, TEXTS("filename", "aggregate_stats", "continuous_dump"), TEXTS("trace.json", "1", "0")));
+  OK(MXSetProfilerState(1));
+  OK(MXProfileCreateDomain("tour", &domain));
+  OK(MXProfileCreateTask(domain, "my_task", &task));
+  OK(MXProfileCreateCounter(domain, "my_counter", &counter));
+  OK(MXProfileDurationStart(task));
+  for (int paused = 1; paused >= 0; paused--) {
+    OK(MXProfilePause(paused));
+    call(paused ? "arctan" : "softsign", 1, &x, NULL, NULL, x);
+    OK(MXNDArrayWaitAll());
+  }
+  OK(MXProfileSetCounter(counter, 40000));
+  OK(MXProfileAdjustCounter(counter, 2123));
+  OK(MXProfileSetMarker(domain, "my_marker", "process"));
+  OK(MXProfileDurationStop(task));
+  const char *table, *words[] = {"softsign", "arctan", "my_task", "my_counter"};
+  OK(MXSetProfilerState(0));
+  OK(MXDumpProfile(1));
+  OK(MXAggregateProfileStatsPrint(&table, 1));
+  int size;
+  char* trace = read_file("trace.json", &size);
+  for (const char** word = words; word < words + 4; word++) {
+    printf("%s: %d %d\n", *word, !!strstr(table, *word), !!strstr(trace, *word));
+  }
+  printf("level and marker: %d %d\n", !!strstr(trace, "42123"), !!strstr(trace, "my_marker"));
+  free(trace);
+  REFUSED(MXSetProfilerConfig(1, TEXTS("file"), TEXTS("trace.json")));
+  OK(MXProfileDestroyHandle(counter));
+  OK(MXProfileDestroyHandle(task));
+  OK(MXProfileDestroyHandle(domain));
+  OK(MXNDArrayFree(x));
+}
+
 int main(void) {
   int version;
   OK(MXGetVersion(&version));
@@ -434,6 +585,9 @@ int main(void) {
   predict();
   stores();
   iterators();
+  autograd();
+  simple_bind();
+  profiler();
   OK(MXNotifyShutdown());
   return 0;
 }

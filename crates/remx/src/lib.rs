@@ -21,6 +21,8 @@
 //! turns one into a fused operator, and [`io::arrays`] reads and writes `.params` files. The example `spiral` uses all
 //! of these to train a model.
 
+pub mod profile_report;
+
 // The operators register themselves when they are linked.
 use remx_ops as _;
 use remx_tensor::runtime::registry::{self, CpuBackend, register};

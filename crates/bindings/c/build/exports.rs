@@ -31,6 +31,8 @@ fn wrapper(module: &Ident, function: &ItemFn) -> TokenStream {
         checks.push(check(&name, &input.ty));
         names.push(name);
     }
+    // The offsets of a ragged table give the number of its items, and C may pass them after those.
+    checks.sort_by_key(|check| check.to_string().contains("items_len"));
 
     let name = &function.sig.ident;
     let mut call = quote!(crate::#module::#name(#(#names),*));

@@ -16,7 +16,7 @@ use remx::{Attrs, Result, bail, ensure, invalid};
 
 /// The type of a parameter that is a list: a slice in Rust, and in C a pointer to `count` items.
 ///
-/// The count is an expression over the function's numbers and its earlier lists. The wrapper evaluates it, so the
+/// The count is an expression over the function's numbers and its other lists. The wrapper evaluates it, so the
 /// function cannot pair a pointer with the wrong length. An empty list may be null.
 macro_rules! list {
     ($item:ty; $count:expr) => {
@@ -179,6 +179,8 @@ impl<T> Clone for Handle<T> {
 impl<T> Copy for Handle<T> {}
 
 impl<T: Object> Handle<T> {
+    pub const NULL: Self = Self(std::ptr::null_mut());
+
     pub fn new(object: T) -> Self {
         Self(Box::into_raw(Box::new(Tagged { tag: TypeId::of::<T>(), object })))
     }

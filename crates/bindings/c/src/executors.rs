@@ -15,9 +15,34 @@ use crate::symbols::Symbol;
 pub struct Executor {
     graph: graph::Symbol,
     executor: Mutex<graph::Executor>,
+    /// The value and any gradient of each variable, for the executors that share them.
+    pub arrays: BTreeMap<String, (Array, Option<Array>)>,
 }
 
 impl Object for Executor {}
+
+impl Executor {
+    pub fn new(
+        graph: graph::Symbol,
+        bindings: Vec<Binding>,
+        context: Context,
+        groups: &BTreeMap<String, Context>,
+    ) -> Result<Self> {
+        let mut arrays = BTreeMap::new();
+        for ((variable, _), Binding { value, grad }) in graph.variables().iter().zip(&bindings) {
+            arrays.insert(variable.name.clone(), (value.detach(), grad.as_ref().map(|(grad, _)| grad.detach())));
+        }
+        let mut executor = graph::Executor::new(&graph, bindings, context)?;
+        executor.place_outputs(groups)?;
+        Ok(Self { graph, executor: Mutex::new(executor), arrays })
+    }
+}
+
+/// The device of each `ctx_group`.
+pub(crate) fn groups(names: &[&str], dev_types: &[c_int], dev_ids: &[c_int]) -> Result<BTreeMap<String, Context>> {
+    let devices = dev_types.iter().zip(dev_ids);
+    names.iter().zip(devices).map(|(&name, (&kind, &id))| Ok((name.to_owned(), context(kind, id)?))).collect()
+}
 
 /// Is shown a value of a graph, and has to free it.
 pub type ExecutorMonitorCallback = extern "C" fn(name: Text, value: Handle<NDArray>, callback_handle: Opaque);
@@ -31,12 +56,12 @@ pub(crate) fn monitor(callback: ExecutorMonitorCallback, handle: Opaque, inputs:
     Monitor { show: Arc::new(show), inputs, variables: true, gradients: true }
 }
 
-fn grad_req(code: u32) -> Result<GradReq> {
+pub(crate) fn grad_req(code: u32) -> Result<GradReq> {
     match code {
         0 => Ok(GradReq::Null),
         1 | 2 => Ok(GradReq::Write),
         3 => Ok(GradReq::Add),
-        _ => bail!("grad_req_type has {code}, but needs numbers from 0 to 3"),
+        _ => bail!("a request for a gradient is {code}, but needs to be from 0 to 3"),
     }
 }
 
@@ -86,8 +111,7 @@ pub fn MXExecutorBind(
 ) -> Result {
     let graph = symbol_handle.graph()?;
     let bindings = bindings(&graph, in_args, arg_grad_store, grad_req_type, aux_states)?;
-    let executor = Mutex::new(graph::Executor::new(&graph, bindings, context(dev_type, dev_id)?)?);
-    out.set(Handle::new(Executor { graph, executor }))
+    out.set(Handle::new(Executor::new(graph, bindings, context(dev_type, dev_id)?, &BTreeMap::new())?))
 }
 
 /// `MXExecutorBind`, with a device for each group of nodes, on which that group's outputs lie. Executors own no
@@ -109,15 +133,10 @@ pub fn MXExecutorBindEX(
     _shared_exec: Option<&Executor>,
     out: Out<Handle<Executor>>,
 ) -> Result {
-    let mut groups = BTreeMap::new();
-    for ((&group, &kind), &id) in map_keys.iter().zip(map_dev_types).zip(map_dev_ids) {
-        groups.insert(group.to_owned(), context(kind, id)?);
-    }
+    let groups = groups(map_keys, map_dev_types, map_dev_ids)?;
     let graph = symbol_handle.graph()?;
     let bindings = bindings(&graph, in_args, arg_grad_store, grad_req_type, aux_states)?;
-    let mut executor = graph::Executor::new(&graph, bindings, context(dev_type, dev_id)?)?;
-    executor.place_outputs(&groups)?;
-    out.set(Handle::new(Executor { graph, executor: Mutex::new(executor) }))
+    out.set(Handle::new(Executor::new(graph, bindings, context(dev_type, dev_id)?, &groups)?))
 }
 
 /// Computes the outputs.

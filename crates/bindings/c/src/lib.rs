@@ -8,6 +8,7 @@
 
 mod allocator;
 mod arrays;
+mod autograd;
 mod boundary;
 mod calls;
 mod executors;
@@ -18,6 +19,8 @@ mod nnvm;
 mod operators;
 mod predict;
 mod process;
+mod profiler;
+mod simple_bind;
 mod stores;
 mod symbols;
 #[expect(non_camel_case_types, dead_code, reason = "they are for the headers")]

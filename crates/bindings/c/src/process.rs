@@ -11,12 +11,18 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use remx::DeviceId;
+use remx::runtime::registry;
+
+use crate::arrays::context;
 use crate::prelude::*;
 
 static NUMPY_SHAPES_EVERYWHERE: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     static NUMPY_SHAPES_HERE: Cell<bool> = const { Cell::new(false) };
+    pub(crate) static IS_RECORDING: Cell<bool> = const { Cell::new(false) };
+    pub(crate) static IS_TRAINING: Cell<bool> = const { Cell::new(false) };
 }
 
 fn numpy_shapes() -> c_int {
@@ -25,7 +31,7 @@ fn numpy_shapes() -> c_int {
 
 /// The mode that a call from this thread runs in.
 pub(crate) fn mode() -> Mode {
-    Mode { numpy_shapes: numpy_shapes() != 0, ..Mode::current() }
+    Mode { recording: IS_RECORDING.get(), training: IS_TRAINING.get(), numpy_shapes: numpy_shapes() != 0 }
 }
 
 /// Why the last call that failed on this thread did so.
@@ -44,9 +50,39 @@ pub fn MXRandomSeed(seed: c_int) -> Result {
     Ok(())
 }
 
+/// `MXRandomSeed` for one device.
+pub fn MXRandomSeedContext(seed: c_int, dev_type: c_int, dev_id: c_int) -> Result {
+    remx::random::seed_device(seed as u64, context(dev_type, dev_id)?.device_id())
+}
+
 /// The number of graphics cards that can be used.
 pub fn MXGetGPUCount(out: Out<c_int>) -> Result {
-    out.set(remx::runtime::registry::gpu_count() as c_int)
+    out.set(registry::gpu_count() as c_int)
+}
+
+/// The free and the total bytes of a graphics card.
+pub fn MXGetGPUMemoryInformation64(dev: c_int, free_mem: Out<u64>, total_mem: Out<u64>) -> Result {
+    let [free, total] = gpu_memory(dev)?;
+    free_mem.set(free)?;
+    total_mem.set(total)
+}
+
+/// `MXGetGPUMemoryInformation64`, which fails where a figure does not fit in an `int`.
+pub fn MXGetGPUMemoryInformation(dev: c_int, free_mem: Out<c_int>, total_mem: Out<c_int>) -> Result {
+    let [free, total] = gpu_memory(dev)?;
+    total_mem.set(number(total, "the total memory")?)?;
+    free_mem.set(number(free, "the free memory")?)
+}
+
+fn gpu_memory(dev: c_int) -> Result<[u64; 2]> {
+    let usage = registry::device(DeviceId::Gpu(number(dev, "dev")?))?.usage().unwrap_or_default();
+    Ok([usage.free, usage.total])
+}
+
+/// Gives back the memory that a graphics card keeps for later arrays. Other devices keep none to give.
+pub fn MXStorageEmptyCache(dev_type: c_int, dev_id: c_int) -> Result {
+    let device = context(dev_type, dev_id)?.device_id();
+    if device.is_cpu() { Ok(()) } else { registry::device(device)?.empty_cache() }
 }
 
 /// Whether 0 in a shape is an empty axis and not an unknown one: no (0), on this thread (1), or on all threads (2).

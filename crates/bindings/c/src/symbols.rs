@@ -21,7 +21,7 @@ enum State {
 impl Object for Symbol {}
 
 impl Symbol {
-    fn handle(graph: graph::Symbol) -> Handle<Self> {
+    pub fn handle(graph: graph::Symbol) -> Handle<Self> {
         Handle::new(Self(Mutex::new(State::Graph(graph))))
     }
 
@@ -162,7 +162,8 @@ pub fn MXSymbolCreateFromJSON(json: &str, out: Out<Handle<Symbol>>) -> Result {
 
 /// `MXSymbolCreateFromJSON` from a file.
 pub fn MXSymbolCreateFromFile(fname: &Path, out: Out<Handle<Symbol>>) -> Result {
-    let read = || graph::Symbol::from_json(&std::fs::read_to_string(remx::io::local_path(fname))?);
+    let bytes = remx::io::read_file(fname)?;
+    let read = || graph::Symbol::from_json(str::from_utf8(&bytes).map_err(remx::Error::external)?);
     out.set(Symbol::handle(read().map_err(|error| error.within(format_args!("cannot load '{}'", fname.display())))?))
 }
 

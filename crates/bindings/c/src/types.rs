@@ -27,6 +27,8 @@ pub type KVStoreHandle = *mut c_void;
 pub type PredictorHandle = *mut c_void;
 /// The arrays of a file.
 pub type NDListHandle = *mut c_void;
+/// A domain, a task, a frame, an event or a counter of the profiler.
+pub type ProfileHandle = *mut c_void;
 /// An operator without its attributes. It is never freed.
 pub type AtomicSymbolCreator = *mut c_void;
 /// NNVM's name for `AtomicSymbolCreator`.

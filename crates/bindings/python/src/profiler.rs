@@ -1,11 +1,10 @@
 //! The profiler's events and totals, in the forms that `mx.profiler` writes.
 
-use std::io::Write;
-
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use remx::cuda::nvtx;
-use remx::profile::{self, Event, Kind, Subject};
+use remx::profile::{self, Kind, Subject};
+use remx::profile_report::{self, Totals};
 use remx::runtime::registry;
 
 use crate::errors::{Interruption, detached};
@@ -34,13 +33,6 @@ fn profile_clock() -> f64 {
 
 /// The kinds of event, by the letters that Chrome's traces give them.
 const PHASES: [(char, Kind); 3] = [('X', Kind::Span), ('C', Kind::Level), ('i', Kind::Mark)];
-
-type Key = (char, String, String);
-type Row = (Key, u64, f64, f64, f64);
-
-fn plain((kind, category, name): profile::Key) -> Key {
-    (PHASES[kind as usize].0, category.into(), name.into())
-}
 
 #[pyfunction]
 fn profile_record(phase: char, category: &str, name: &str, start: f64, value: f64) {
@@ -79,32 +71,15 @@ fn await_timers() -> remx::Result {
 /// The events so far, in the JSON of Chrome's traces.
 #[pyfunction]
 fn profile_trace(py: Python<'_>, clear: bool) -> PyResult<Vec<u8>> {
-    detached(py, || {
-        await_timers()?;
-        let (events, dropped) = profile::events(clear);
-        let process = std::process::id();
-        let mut text = Vec::new();
-        write!(text, r#"{{"displayTimeUnit": "ms", "droppedEvents": {dropped}, "traceEvents": ["#)?;
-        for (at, Event { key: (kind, category, name), start, value, thread }) in events.iter().enumerate() {
-            let [name, category] = [name, category].map(|text| serde_json::Value::from(text.as_str()));
-            let comma = if at == 0 { "" } else { "," };
-            let phase = PHASES[*kind as usize].0;
-            write!(text, "{comma}\n{{\"name\": {name}, \"cat\": {category}, \"ph\": \"{phase}\", ")?;
-            write!(text, r#""ts": {start}, "pid": {process}, "tid": {thread}, "#)?;
-            match kind {
-                Kind::Span => write!(text, r#""dur": {value}}}"#),
-                Kind::Level => write!(text, r#""args": {{{name}: {value}}}}}"#),
-                Kind::Mark => write!(text, r#""s": "{}"}}"#, ["t", "p", "g"][(*value as usize).min(2)]),
-            }?;
-        }
-        text.extend(b"]}");
-        Ok(text)
-    })
+    detached(py, || await_timers().map(|()| profile_report::trace(clear).into_bytes()))
 }
 
-/// The count, sum, minimum and maximum for each key.
+/// The totals so far, as JSON or as a table.
 #[pyfunction]
-fn profile_totals(py: Python<'_>, clear: bool) -> PyResult<Vec<Row>> {
-    let totals = detached(py, || await_timers().map(|()| profile::totals(clear)))?.into_iter();
-    Ok(totals.map(|(key, total)| (plain(key), total.count, total.sum, total.min, total.max)).collect())
+fn profile_totals(py: Python<'_>, clear: bool, json: bool, sort_by: &str, ascending: bool) -> PyResult<String> {
+    detached(py, || {
+        await_timers()?;
+        let totals = Totals::take(clear, sort_by, ascending)?;
+        Ok(if json { totals.json() } else { totals.table() })
+    })
 }
