@@ -54,3 +54,8 @@ def differentiated(block, run, *inputs):
     params = block.collect_params().items()
     learned = {name: param.data() if param.grad_req == "null" else param.grad() for name, param in params}
     return outputs, inputs[0].grad, learned
+
+
+def squared(F, x):
+    """A function for `HybridLambda` that a pickle can name."""
+    return F.square(x)

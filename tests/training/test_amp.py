@@ -191,3 +191,14 @@ def test_misuse_is_named():
         loss = mx.nd.SoftmaxOutput(net(normal(*IMAGES)), classes(3, 4))
     with pytest.raises(mx.MXNetError, match="SoftmaxOutput makes its own gradient"), amp.scale_loss(loss, trainer):
         pass
+
+
+def test_a_change_to_the_lists_becomes_the_default(monkeypatch):
+    from mxnet.contrib.amp.lists import symbol_bf16, symbol_fp16
+
+    assert "FullyConnected" in symbol_bf16.BF16_FUNCS and "exp" in symbol_fp16.FP32_FUNCS
+    monkeypatch.setattr(symbol_fp16, "FP32_FUNCS", [*symbol_fp16.FP32_FUNCS, "relu"])
+    monkeypatch.setattr(symbol_fp16, "FP16_FUNCS", [*symbol_fp16.FP16_FUNCS, "dot"])
+    amp.init()
+    product = mx.nd.dot(mx.nd.ones((2, 2)), mx.nd.ones((2, 2)))
+    assert (product.dtype, mx.nd.relu(product).dtype) == (np.float16, np.float32)

@@ -1,6 +1,8 @@
 """Metrics give MXNet's values, as Python's own numbers."""
 
+import copy
 import math
+import pickle
 
 import mxnet as mx
 import numpy as np
@@ -80,3 +82,16 @@ def test_names_choose_the_arrays_and_the_configuration_makes_the_metric_again(as
 def test_labels_that_do_not_match_the_predictions_are_refused(name):
     with pytest.raises(ValueError, match=r"labels|shapes"):
         mx.metric.create(name).update([classes(2, 5)], [normal(6, 2).softmax()])
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda metric: pickle.loads(pickle.dumps(metric))])
+def test_a_copy_of_a_metric_goes_on_from_its_counts(duplicate):
+    # In all: 2 hits, 1 miss, no false alarm and 3 right rejections.
+    labels, scores = mx.nd.array([1, 1, 0, 0, 1, 0]), mx.nd.one_hot(mx.nd.array([1, 0, 0, 0, 1, 0]), 2)
+    made = {mx.metric.F1(average="micro"): 0.8, mx.metric.MCC(average="micro"): 0.5**0.5, mx.metric.PCC(): 0.5**0.5}
+    for first, expected in made.items():
+        first.update([labels[:3]], [scores[:3]])
+        second = duplicate(first)
+        assert second.get() == first.get()
+        second.update([labels[3:]], [scores[3:]])
+        assert second.get()[1] == second.get_global()[1] == pytest.approx(expected)

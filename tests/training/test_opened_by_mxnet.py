@@ -14,6 +14,7 @@ import mxnet as mx
 import numpy as np
 import pytest
 from mxnet import gluon
+from training import fixed
 from training import test_layers as layers
 from training import test_modules as modules
 from training import test_optimizers as optimizers
@@ -77,16 +78,36 @@ def measure(metric):
     return metric.get()
 
 
+def measured(name, **options):
+    """A metric that has seen a batch before its local part was reset, and another since."""
+    metric = mx.metric.create(name, **options)
+    for seed in 1, 2:
+        metric.reset_local()
+        metric.update([classes(2, 9)], [normal(9, 2, seed=seed).softmax()])
+    return metric
+
+
+def measure_both(metric):
+    return metric.get(), measure(metric), metric.get_global()
+
+
 SCHEDULES = "FactorScheduler(2, 0.5)", "MultiFactorScheduler([4], 0.5)", "PolyScheduler(9)", "CosineScheduler(9)"
 OPTIMIZERS = *optimizers.PLAIN, *optimizers.VARIANTS, *(f"SGD(lr_scheduler={schedule})" for schedule in SCHEDULES)
 CELLS = "RNNCell(3)", "LSTMPCell(3, 2)", "ZoneoutCell(GRUCell(3))", "BidirectionalCell(LSTMCell(3), GRUCell(3))"
-SHAPES = {name: shape for name, shape in layers.LAYERS.items() if not name.startswith(("HybridLambda", "Deformable"))}
+SHAPES = {name: shape for name, shape in layers.LAYERS.items() if not name.startswith("HybridLambda")}
+SHAPES["ModulatedDeformableConvolution(3, (3, 3), use_bias=False)"] = layers.IMAGE
 SHAPES |= dict.fromkeys(["RNN(3)", "GRU(3)", "LSTM(3, bidirectional=True)", "Embedding(4, 3)"], (2, 5, 3))
 CASES = {
     **{name: trainer(name) for name in OPTIMIZERS},
     **{name: block(name, lambda layer, shape=shape: layer(normal(*shape))) for name, shape in SHAPES.items()},
     **{name: block(name, lambda cell: cell.unroll(5, normal(2, 5, 3))) for name in CELLS},
     **{name: pickled(lambda name=name: mx.metric.create(name), measure) for name in ("acc", "ce", "loss")},
+    **{name: pickled(lambda name=name: measured(name), measure_both) for name in ("f1", "mcc", "pcc")},
+    **{
+        f"micro {name}": pickled(lambda name=name: measured(name, average="micro"), measure_both)
+        for name in ("f1", "mcc")
+    },
+    "HybridLambda": pickled(lambda: gluon.nn.HybridLambda(fixed.squared), lambda layer: layer(normal(2, 3))),
     "a loss": block("HuberLoss()", lambda loss: loss(normal(2, 3), normal(2, 3, seed=1))),
     "a compiled network": block("zoo.mobilenet0_25()", lambda net: net(normal(1, 3, 32, 32)), hybrid=True),
     "a Trainer on two devices": trainer("Adam", 2),
@@ -123,7 +144,20 @@ def test_mxnet_goes_on_as_remx_does(name, opened):
     compare(plain(CASES[name][1](folder / name)), results[name], 1e-4, name)
 
 
+PICKLES = "f1", "mcc", "pcc", "micro f1", "micro mcc", "HybridLambda", *(name for name in SHAPES if "Deform" in name)
+
+
+@pytest.mark.parametrize("name", PICKLES)
+def test_remx_goes_on_from_a_pickle_as_mxnet_does(name, opened):
+    folder, results = opened
+    compare(plain(CASES[name][1](folder / f"{name} by MXNet")), results[f"{name} by MXNet"], 1e-4, name)
+
+
 def results_in(folder):
+    for name in PICKLES:
+        save, use = CASES[name]
+        save(folder / f"{name} by MXNet")
+        yield f"{name} by MXNet", plain(use(folder / f"{name} by MXNet"))
     for name, (_, use) in CASES.items():
         try:
             yield name, plain(use(folder / name))

@@ -22,6 +22,7 @@ from ._base import (
 )
 from ._base import from_function as np
 from ._classes import F1, MCC, PCC, Accuracy, CrossEntropy, NegativeLogLikelihood, Perplexity, TopKAccuracy
+from ._pickles import _BinaryClassificationMetrics
 from ._values import MAE, MSE, RMSE, Caffe, Loss, PearsonCorrelation, Torch
 
 # Pickles name a class by its module, and MXNet has to find it there.

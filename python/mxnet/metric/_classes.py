@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core, ndarray
+from . import _pickles
 from ._base import Names, Summed, Tallied, alias, check_label_shapes, is_macro, register, values
 
 
@@ -129,6 +130,9 @@ class _Binary(Tallied):
         `'macro'` for the mean over batches, or `'micro'` for all examples together.
     """
 
+    #: What MXNet puts before the names of two attributes.
+    _pickle_prefix = ""
+
     def __init__(self, name: str, output_names: Names, label_names: Names, average: str) -> None:
         super().__init__(name, output_names, label_names, average=average)
         self._by_batch = is_macro(average)
@@ -138,6 +142,12 @@ class _Binary(Tallied):
         if len(classes := np.unique(truth)) > 2:
             raise ValueError(f"{type(self).__name__} is for two classes, but the labels have {len(classes)}")
         return confusion(truth == 1, chosen == 1, 2)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return _pickles.binary_state(vars(self), self._pickle_prefix)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(_pickles.from_binary_state(state, self._pickle_prefix))
 
 
 @register
@@ -173,6 +183,8 @@ class MCC(_Binary):
     preds
         (batch, 2)
     """
+
+    _pickle_prefix = "_"
 
     def __init__(
         self, name: str = "mcc", output_names: Names = None, label_names: Names = None, average: str = "macro"
@@ -215,6 +227,17 @@ class PCC(Tallied):
 
     def _score(self, tally: Any) -> Any:
         return correlation(tally, math.nan)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return _pickles.matrix_state(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(_pickles.from_matrix_state(state))
+        # MXNet computes these when they are read.
+        self.sum_metric = 0.0 if self._local is None else float(self._score(self._local)) * self.num_inst
+        self.global_sum_metric = (
+            0.0 if self._global is None else float(self._score(self._global)) * self.global_num_inst
+        )
 
 
 @register

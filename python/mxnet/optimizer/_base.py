@@ -151,6 +151,10 @@ class Optimizer:
         attrs, arguments = self.sym_info or ({}, [])
         return {name: float(attrs[name][key]) for name in arguments if key in attrs.get(name, ())}
 
+    def set_lr_scale(self, args_lrscale: Any) -> None:
+        """Raises `DeprecationWarning`, as in MXNet. Call `set_lr_mult`."""
+        raise DeprecationWarning("set_lr_scale is now called set_lr_mult")
+
     def set_lr_mult(self, args_lr_mult: dict[Any, float]) -> None:
         """Sets factors for the learning rate by name or index, over those of the symbol."""
         self.lr_mult = self._from_symbol("__lr_mult__") | args_lr_mult

@@ -321,6 +321,10 @@ class Symbol(_Base):
         """Saves `tojson`. An existing file is replaced only once the new one is whole."""
         _core.save_bytes(fname, self.tojson(remove_amp_cast).encode())
 
+    def gradient(self, wrt: Sequence[str]) -> Any:
+        """Raises `MXNetError`, as in MXNet, where no graph of a gradient can be made either."""
+        raise MXNetError("a Symbol has no gradient as a graph. Bind it and call backward, or use autograd.grad")
+
     def bind(
         self,
         ctx: Context,

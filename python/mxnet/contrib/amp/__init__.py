@@ -7,6 +7,7 @@ with autograd.record(), amp.scale_loss(loss_of(batch), trainer) as scaled:
 trainer.step(batch_size)
 """
 
+from ..._internal import lazy as _lazy
 from . import amp, loss_scaler
 from ._conversion import convert_bucketing_module, convert_hybrid_block, convert_model, convert_symbol
 from ._policy import (
@@ -18,6 +19,8 @@ from ._policy import (
     list_widest_type_cast,
 )
 from .amp import init, init_trainer, scale_loss, unscale
+
+__getattr__ = _lazy.submodules(__name__)
 
 # MXNet has them all in that module too.
 vars(amp).update({name: value for name, value in globals().items() if name.startswith(("convert_", "list_"))})

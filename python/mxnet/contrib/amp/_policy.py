@@ -1,14 +1,17 @@
 """Which type each operator computes in. The lists themselves, and the casts, are in Rust."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from ... import _core
-from ...base import dtype_code
+from ...base import dtype_code, dtype_name
 
 #: An operator, one of its attributes, and the values for which it needs float32.
 Condition = tuple[str, str, Sequence[str]]
 Names = Collection[str] | None
+
+#: Once `amp.lists` is imported: for each 16-bit dtype, what gives its three lists that users may change.
+user_lists: dict[str, Callable[[], tuple[Any, Any, Any]]] = {}
 
 
 def make_policy(
@@ -17,7 +20,17 @@ def make_policy(
     full_precision: Names = None,
     conditions: Iterable[Condition] | None = None,
 ) -> Any:
-    """The default policy, except where a list is given."""
+    """The default policy, except where a list is given, or has been changed in `amp.lists`."""
+    if listed := user_lists.get(dtype_name(target_dtype)):
+        default = _core.AmpPolicy(dtype_code(target_dtype), None, None, None)
+        low, full, conditional = listed()
+        # An operator that was added to one list leaves the other, unless that was changed too.
+        if low_precision is None and low != default.low_precision_operators():
+            low_precision = low
+        if full_precision is None and full != default.full_precision_operators():
+            full_precision = full
+        if conditions is None:
+            conditions = conditional
     return _core.AmpPolicy(
         dtype_code(target_dtype),
         None if low_precision is None else list(low_precision),

@@ -566,6 +566,9 @@ class GroupNorm(_Normalization):
 class _Function:
     """What the layers that wrap a function, or the name of an operator, have in common."""
 
+    #: The attribute in which MXNet's pickles hold the function.
+    _pickled_as: str
+
     def __init__(self, function: str | Callable, prefix: str | None = None) -> None:
         super().__init__(prefix=prefix)  # type: ignore[call-arg]
         if not (callable(function) or isinstance(function, str)):
@@ -573,6 +576,15 @@ class _Function:
         if isinstance(function, str) and not hasattr(ndarray, function):
             raise AssertionError(f"mx.nd has no operator named '{function}'")
         self._function: Any = function
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: Any = super().__getstate__()
+        if isinstance(self._function, str):
+            return state
+        return state | {self._pickled_as: self._function, "_func_name": getattr(self._function, "__name__", "")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"_function": state.get(self._pickled_as)} | state)  # type: ignore[misc]
 
     @classic
     def _named(self, F: Any, *args: Any) -> Any:
@@ -591,6 +603,8 @@ class Lambda(_Function, Block):
         A function of the layer's inputs, or a name in `mx.nd`. The shapes are its own.
     """
 
+    _pickled_as = "_func_impl"
+
     def forward(self, *args: Any) -> Any:
         return self._named(ndarray, *args) if isinstance(self._function, str) else self._function(*args)
 
@@ -603,6 +617,8 @@ class HybridLambda(_Function, HybridBlock):
     function
         A function of `F` and the layer's inputs, or a name in both `mx.nd` and `mx.sym`. The shapes are its own.
     """
+
+    _pickled_as = "_func"
 
     def hybrid_forward(self, F: Any, x: Any, *args: Any) -> Any:
         if isinstance(self._function, str):

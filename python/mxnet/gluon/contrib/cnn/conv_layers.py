@@ -87,6 +87,24 @@ class DeformableConvolution(HybridBlock):
             setattr(self, f"{name}_bias", _weight(self, f"{name}_bias", (rows,), bias_init) if has_bias else None)
         self.act = _activation(self, activation)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # MXNet keeps the attributes of the two operators.
+        offsets = {"num_filter": self._taps * (2 + self._modulated), "no_bias": "offset_bias" not in self._reg_params}
+        main = {"num_filter": self._channels, "no_bias": "deformable_conv_bias" not in self._reg_params}
+        return super().__getstate__() | {
+            "_kwargs_offset": self._window | offsets,
+            "_kwargs_deformable_conv": self._window | main | {"num_deformable_group": self._offset_groups},
+            "offset_split_index": 2 * self._taps,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_window" not in state:
+            self._window = dict(state["_kwargs_deformable_conv"])
+            del self._window["num_filter"], self._window["no_bias"]
+            self._offset_groups = self._window.pop("num_deformable_group")
+            self._taps = self._offset_groups * math.prod(self._window["kernel"])
+
     def _alias(self) -> str:
         return "modulated_deformable_conv" if self._modulated else "deformable_conv"
 

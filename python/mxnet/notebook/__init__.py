@@ -1,0 +1,3 @@
+"""Callbacks that keep the course of a training for a notebook to show."""
+
+from . import callback
