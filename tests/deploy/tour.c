@@ -524,8 +524,8 @@ static void simple_bind(void) {
   int type;
   buffered = -1;
   OK(MXExecutorSimpleBindEx64(net, 1, 0, 0, NULL, NULL, NULL, 0, NULL, NULL, 1, &key, LIST(int64_t, 4, 3),
-                              LIST(uint32_t, 0, 2), 1, &key, LIST(int, 1), 0, NULL, NULL, 0, NULL, &buffered, NULL, NULL,
-                              NULL, NULL, &count, &args, &grads, &aux, &states, NULL, &large));
+                              LIST(uint32_t, 0, 2), 1, &key, LIST(int, 1), 0, NULL, NULL, 0, NULL, &buffered, NULL,
+                              NULL, NULL, NULL, &count, &args, &grads, &aux, &states, NULL, &large));
   OK(MXNDArrayGetDType(args[1], &type));
   printf("weight of type %d and size %d, gradient %d\n", type, (int)size_of(args[1]), !!grads[1]);
   free_arrays((int)count, args);

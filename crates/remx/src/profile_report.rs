@@ -77,7 +77,7 @@ impl Totals {
                 let figures = figures(kind, &total).map(|(heading, figure)| member(heading, Value::from(figure)));
                 member(name, object([member("Count", total.count)].into_iter().chain(figures)))
             };
-            let category = |(category, rows): (&str, Vec<_>)| member(category, object(rows.into_iter().map(&row)));
+            let category = |(category, rows): (&str, Vec<_>)| member(category, object(rows.into_iter().map(row)));
             sections.push(member(title, object(self.categories(kind).into_iter().map(category))));
         }
         sections.push(member("Unit", object(SECTIONS.map(|(title, _, unit)| member(title, Value::from(unit))))));

@@ -107,8 +107,9 @@ fn keep_saving() {
 /// Sets the options, and returns the others to their defaults.
 ///
 /// `filename` is where the trace goes. `profile_imperative`, `profile_symbolic` and `profile_memory` choose what is
-/// recorded, and `profile_all` turns all on. `continuous_dump` saves the trace every `dump_period` seconds, and when the
-/// profiler stops. The totals that `aggregate_stats` asks for are always kept, and `profile_api` has nothing to record.
+/// recorded, and `profile_all` turns all on. `continuous_dump` saves the trace every `dump_period` seconds, and when
+/// the profiler stops. The totals that `aggregate_stats` asks for are always kept, and `profile_api` has nothing to
+/// record.
 pub fn MXSetProfilerConfig(_num_params: c_int, keys: list![&str; num_params], vals: list![&str; num_params]) -> Result {
     let known = Vec::from_iter(Config::ATTRS.iter().map(|info| info.name));
     if let Some(key) = keys.iter().find(|key| !known.contains(key)) {

@@ -88,8 +88,8 @@ fn storage(code: c_int) -> Result<Storage> {
 
 /// Infers the shapes that are not given, makes the arrays and binds them.
 ///
-/// Shape `i` is the items of `provided_arg_shape_data` from `provided_arg_shape_idx[i]` up to the next. The requests for
-/// gradients are `null`, `write` or `add`: one for all arguments if their count is 0, one for each if they have no
+/// Shape `i` is the items of `provided_arg_shape_data` from `provided_arg_shape_idx[i]` up to the next. The requests
+/// for gradients are `null`, `write` or `add`: one for all arguments if their count is 0, one for each if they have no
 /// names, and none if they are a null pointer. `arg_grads` has null for an argument without a gradient. An array lies
 /// on the device of its `ctx_group`, if that is among `g2c_keys`.
 ///

@@ -55,7 +55,8 @@ pub(super) fn damaged(problem: impl Display) -> Error {
 /// Decodes a file as MXNet's `imdecode` does: in grey if the flag is 0, and otherwise in colour.
 ///
 /// MXNet reads the size of a PNG, or of a JPEG that starts with a JFIF header, before it decodes one, and keeps to that
-/// size. So only other JPEGs, which are what cameras write, are turned by their EXIF orientation. The flag 128 stops that.
+/// size. So only other JPEGs, which are what cameras write, are turned by their EXIF orientation. The flag 128 stops
+/// that.
 pub fn imdecode(file: &[u8], flag: i64, rgb: bool) -> Result<Tensor> {
     let channels = if flag == 0 { Channels::Grey } else { Channels::Colour };
     let exif = if flag & 128 != 0 || jpeg::starts_with_jfif(file) { Exif::Ignored } else { Exif::Jpeg };

@@ -1,6 +1,6 @@
 //! The kinds of TIFF that the `image` crate refuses: with a palette, in YCbCr, in Group 3 fax code, grey with alpha or
-//! with 2 or 4 bits, and with signed, real or wide samples. The `tiff` crate beneath it unpacks their samples, and leaves
-//! their meaning to its caller.
+//! with 2 or 4 bits, and with signed, real or wide samples. The `tiff` crate beneath it unpacks their samples, and
+//! leaves their meaning to its caller.
 
 use std::io::Cursor;
 

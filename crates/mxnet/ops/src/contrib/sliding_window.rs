@@ -170,7 +170,8 @@ impl Operator for Mask {
 }
 
 member!(
-    /// Ones for the scores whose step and slot both lie within the `valid_length` of their sequence, and otherwise zeros.
+    /// Ones for the scores whose step and slot both lie within the `valid_length` of their sequence, and otherwise
+    /// zeros.
     _contrib_sldwin_atten_mask_like | _npx_sldwin_atten_mask_like
         (score, dilation: Any, valid_length: Any) Window => Mask
 );

@@ -95,8 +95,8 @@ impl Operator for Multinomial {
     }
 }
 
-/// Counts how often each outcome comes up in `n` trials, with the probabilities along the last axis of `p`. Those that do
-/// not sum to one are taken as proportions. The result has the other axes of `p`, then `shape`, then the outcomes.
+/// Counts how often each outcome comes up in `n` trials, with the probabilities along the last axis of `p`. Those that
+/// do not sum to one are taken as proportions. The result has the other axes of `p`, then `shape`, then the outcomes.
 #[derive(Attrs)]
 #[op(
     "_npx__random_multinomial",
