@@ -175,31 +175,12 @@ def test_a_chain_of_links_to_a_file_that_is_not_there_yet():
         mx.nd.save("loop", [])
 
 
-@pytest.mark.parametrize("linked", [["a.rec"], ["a.idx"], ["a.rec", "a.idx"]])
-def test_every_hard_link_sees_new_records_once_they_are_whole(linked):
-    write_old()
-    for name in linked:
-        os.link(f"out/{name}", name)
-    before = [Path(name).read_bytes() for name in linked]
-    with recordio.MXIndexedRecordIO("out/a.idx", "out/a.rec", "w") as writer:
-        for key, record in NEW.items():
-            writer.write_idx(key, record)
-        assert [Path(name).read_bytes() for name in linked] == before
-    reader = recordio.MXIndexedRecordIO("out/a.idx", "out/a.rec", "r")
-    assert {key: reader.read_idx(key) for key in reader.keys} == NEW
-    assert all(Path(name).samefile(f"out/{name}") for name in linked)
-    assert sorted(os.listdir("out")) == ["a.idx", "a.rec"]
-
-
-@linux
-def test_every_hard_link_sees_a_save_unless_it_fails():
-    mx.nd.save("a.params", [mx.nd.zeros(100)])
-    os.link("a.params", "b.params")
-    mx.nd.save("a.params", [mx.nd.ones(2)])
-    assert mx.nd.load("b.params")[0].asnumpy().tolist() == [1, 1]
-    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))"
-    assert "too large" in run(f"{limit}; mx.nd.save('a.params', [mx.nd.zeros(1000)])").stderr
-    assert mx.nd.load("b.params")[0].asnumpy().tolist() == [1, 1] and Path("a.params").samefile("b.params")
+def test_a_hard_link_keeps_the_earlier_save():
+    mx.nd.save("latest.params", [mx.nd.zeros(2)])
+    os.link("latest.params", "best.params")
+    mx.nd.save("latest.params", [mx.nd.ones(2)])
+    assert mx.nd.load("best.params")[0].asnumpy().tolist() == [0, 0]
+    assert mx.nd.load("latest.params")[0].asnumpy().tolist() == [1, 1]
 
 
 def test_file_urls_for_arrays_and_symbols():

@@ -245,3 +245,18 @@ def test_a_choice_from_tuning_is_followed(tmp_path):
     (tmp_path / "tuning" / name).write_text("matmul/[1,256,256,256] Large")
     variables = {"MXNET_CUDNN_AUTOTUNE_DEFAULT": "1", "CUDA_STANDIN_INJECT": "cublaslt_refuses"}
     assert re.search(rf"\b{16 * 129}u?[]>]", run_script(script, MXNET_HOME=str(tmp_path), **variables))
+
+
+def test_numbers_and_lists_go_to_the_device_of_the_array_beside_them():
+    x = mx.np.array(VALUES, ctx=GPU)
+    counts = x.astype("int32")
+    counts += [1, 2, 3, 4]
+    pairs = [
+        (mx.np.take(x, 0, 1), VALUES[:, 0]),
+        (mx.np.add([1, 2, 3, 4], x), VALUES + np.arange(1, 5)),
+        (mx.np.concatenate([x[0, 0], [7.0]]), [0, 1, 2, 3, 7]),
+        (counts, VALUES + np.arange(1, 5)),
+    ]
+    for result, expected in pairs:
+        assert result.ctx == GPU
+        np.testing.assert_array_equal(result.asnumpy(), expected)

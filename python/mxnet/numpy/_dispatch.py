@@ -61,15 +61,19 @@ def constant(values: onp.ndarray, symbolic: bool = False, ctx: Context | None = 
     return operator("_npi_full", True, True)(shape=values.shape, value=value, dtype=values.dtype)
 
 
-def operand(x: Any, symbolic: bool = False) -> Any:
-    """An input for an operator: an array or a symbol of `mx.np`, or a constant made from anything else."""
+def operand(x: Any, symbolic: bool = False, beside: Sequence[Any] = ()) -> Any:
+    """An input for an operator: an array or a symbol of `mx.np`, or a constant made from anything else.
+
+    A constant lies on the device of the first array `beside` it.
+    """
     if not isinstance(x, VALUES):
         values = onp.asarray(x)
         if values.dtype.kind not in "biuf":
             raise TypeError(f"mx.np cannot compute with {type(x)}")
         tracing.watch(x)
         is_python_float = values.dtype.kind == "f" and not isinstance(x, onp.ndarray | onp.generic)
-        return constant(values.astype(float_unless(None)) if is_python_float else values, symbolic)
+        ctx = next((other.context for other in beside if isinstance(other, _core.Array)), None)
+        return constant(values.astype(float_unless(None)) if is_python_float else values, symbolic, ctx)
     if not getattr(x, "_is_numpy", False):
         raise TypeError(
             f"mx.np cannot compute with an older {type(x).__name__}. "
@@ -105,13 +109,13 @@ def call(op: str, /, *inputs: Any, out: Any = None, **attrs: Any) -> Any:
     With `out`, it is `store` in the same step, so that no other thread's write comes between reading and writing.
     """
     if is_symbolic(inputs):
-        return store(outputs(operator(op, True, True)(*[operand(x, True) for x in inputs], **attrs)), out)
+        return store(outputs(operator(op, True, True)(*[operand(x, True, inputs) for x in inputs], **attrs)), out)
     if out is not None:
         if not isinstance(out, _core.Array):
             return store(call(op, *inputs, **attrs), out)
         attrs["out"] = operand(out)
     if op.startswith("_np") or _core.is_np_shape():
-        return operator(op, False, True)(*map(operand, inputs), **attrs)
+        return operator(op, False, True)(*[operand(x, False, inputs) for x in inputs], **attrs)
     # An operator that is shared with `mx.nd` would take an empty axis for an unknown one.
     with np_shape():
         return call(op, *inputs, **attrs)

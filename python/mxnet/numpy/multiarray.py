@@ -147,7 +147,7 @@ def _like_but_empty(x: Any) -> Any:
 def _in_place(function: Callable) -> Callable:
     def update(self: ndarray, other: Any) -> Any:
         if self.dtype.kind in "biu" and not is_symbolic((other,)):
-            other = other if isinstance(other, NUMBERS) else operand(other)
+            other = other if isinstance(other, NUMBERS) else operand(other, beside=[self])
             dtype = function(_like_but_empty(self), _like_but_empty(other)).dtype
             if not onp.can_cast(dtype, self.dtype, "same_kind"):
                 raise TypeError(f"a result of dtype {dtype} cannot be stored in an array of dtype {self.dtype}")

@@ -13,8 +13,8 @@ use crate::remote;
 /// A temporary file, which takes a path on [`Self::commit`] and is removed if dropped before.
 ///
 /// A symbolic link is followed, and an existing file keeps its permissions. What is not a regular file, such as a pipe,
-/// is written directly. Where a file can be written but not replaced, or has other hard links that should see the new
-/// contents, those are copied into it once they are whole. A remote file is uploaded whole at each commit.
+/// is written directly. Where a file can be written but not replaced, the whole new contents are copied into it.
+/// A remote file is uploaded whole at each commit.
 pub struct Replacement {
     /// Where the new contents go.
     pub file: BufWriter<File>,
@@ -113,13 +113,7 @@ impl Replacement {
     }
 
     /// Gives the temporary file a name in the target's folder. It is still removed on drop.
-    ///
-    /// That is refused if the target has other names, which a rename would leave with the old contents.
     pub(crate) fn rename(&mut self, to: &Path) -> io::Result<()> {
-        #[cfg(unix)]
-        if fs::metadata(&self.target).is_ok_and(|target| std::os::unix::fs::MetadataExt::nlink(&target) > 1) {
-            return Err(ErrorKind::Unsupported.into());
-        }
         if matches!(self.stage, Stage::Nameless) {
             let linked = beside(&self.target, |name| nameless::link(self.file.get_ref(), name))?;
             self.stage = Stage::Named(linked.into_temp_path());
