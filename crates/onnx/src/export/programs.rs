@@ -5,9 +5,9 @@ use std::f64::consts::{LN_2, LN_10, PI};
 use remx_tensor::program::{Binary, Instruction, Unary};
 use remx_tensor::{DType, Expr, Program, Result, Tensor, bail};
 
-use crate::builder::{Builder, Value, varies};
-use crate::model::Attr;
-use crate::size::Size;
+use super::builder::{Builder, Value, varies};
+use super::model::Attr;
+use super::size::Size;
 
 impl Builder {
     /// The outputs of a program, which is given at each probe, in the type `wide`. Comparisons give `Bool` instead.

@@ -9,7 +9,7 @@ use remx_tensor::trace::{self, Trace};
 use remx_tensor::{DType, Error, Layout, Mode, Partial, Result, Shape, Tensor, Tensors, ensure, invalid};
 use rustc_hash::FxHashMap;
 
-use crate::Request;
+use super::Request;
 
 pub struct Probe {
     /// The shape of each input.

@@ -2,8 +2,8 @@
 
 use remx_tensor::{Result, Shape, ensure};
 
-use crate::probe::Probe;
-use crate::{Freedom, Request};
+use super::probe::Probe;
+use super::{Freedom, Request};
 
 /// The number of probes near the given lengths.
 const PROBES: usize = 12;

@@ -10,10 +10,10 @@ use std::collections::BTreeMap;
 use remx_tensor::{Result, ensure, interrupt, invalid};
 use rustc_hash::FxHashMap;
 
-use crate::Request;
-use crate::axes::OpenAxis;
-use crate::probe::{Probe, blame};
-use crate::size::{MAX_PROBES, Size};
+use super::Request;
+use super::axes::OpenAxis;
+use super::probe::{Probe, blame};
+use super::size::{MAX_PROBES, Size};
 
 /// No machine holds a value with more elements, so longer axes are not tried.
 const MAX_ELEMENTS: usize = 1 << 42;

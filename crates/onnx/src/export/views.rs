@@ -3,8 +3,8 @@
 
 use remx_tensor::Result;
 
-use crate::builder::{Builder, Value, varies};
-use crate::size::{Size, Strided};
+use super::builder::{Builder, Value, varies};
+use super::size::{Size, Strided};
 
 /// What a view takes from one axis of a buffer.
 #[derive(Clone, Copy)]

@@ -3,8 +3,8 @@
 use remx_tensor::{DType, Result, Scalar, Tensor, invalid};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::model::{Attr, Call, Model, Node, type_code};
-use crate::size::Size;
+use super::model::{Attr, Call, Model, Node, type_code};
+use super::size::Size;
 
 /// A length is looked for among products of up to this many others.
 const MAX_FACTORS: usize = 4;

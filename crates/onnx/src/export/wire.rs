@@ -6,7 +6,7 @@ use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
 use remx_tensor::{Result, Tensor, ensure};
 
-use crate::model::{Attr, Declaration, Len, Model, Node, type_code};
+use super::model::{Attr, Declaration, Len, Model, Node, type_code};
 use crate::proto::*;
 
 /// The version of ONNX's operator set that models use.

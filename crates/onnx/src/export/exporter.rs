@@ -11,12 +11,12 @@ use remx_tensor::runtime::{dispatch, registry};
 use remx_tensor::{DType, DeviceId, Layout, Operand, Result, Tensor, bail, ensure, interrupt};
 use rustc_hash::FxHashMap;
 
-use crate::Request;
-use crate::axes::OpenAxis;
-use crate::builder::{Builder, Value, varies};
-use crate::model::{Declaration, Len, Model, Node};
-use crate::probe::{Probe, blame};
-use crate::size::{Size, Strided};
+use super::Request;
+use super::axes::OpenAxis;
+use super::builder::{Builder, Value, varies};
+use super::model::{Declaration, Len, Model, Node};
+use super::probe::{Probe, blame};
+use super::size::{Size, Strided};
 
 /// A constant is not computed ahead if it would be larger than its inputs and than this.
 const MAX_FOLDED_ELEMENTS: usize = 1 << 12;

@@ -4,11 +4,11 @@ use remx_tensor::ir::Primitive;
 use remx_tensor::primitive::{Accumulator, Bounds, Convolution, Distribution, Reducer, Window};
 use remx_tensor::{DType, Result, bail, ensure, program_of};
 
-use crate::builder::{Attrs, Builder, Value, varies};
-use crate::exporter::{Exporter, Part};
-use crate::model::{Attr, type_code};
-use crate::size::{Size, Strided};
-use crate::views::cuts;
+use super::builder::{Attrs, Builder, Value, varies};
+use super::exporter::{Exporter, Part};
+use super::model::{Attr, type_code};
+use super::size::{Size, Strided};
+use super::views::cuts;
 
 fn int(name: &'static str, value: impl TryInto<i64>) -> (&'static str, Attr) {
     (name, Attr::Int(value.try_into().unwrap_or(i64::MAX)))
