@@ -145,30 +145,45 @@ impl Body {
     }
 }
 
-enum Flow {
-    /// The first `sequences` inputs are walked along.
+/// How an operator runs the graphs that it holds.
+#[derive(Clone, Copy)]
+pub enum Flow {
+    /// A loop along the first axis of some inputs.
     Foreach {
+        /// How many of the first inputs are walked along.
         sequences: usize,
     },
+    /// A loop with a condition.
     While {
+        /// The most steps, which is also the length of the results.
         most_steps: usize,
     },
+    /// One of two branches.
     Cond,
+    /// A plain call.
     Call,
 }
 
-struct Nested {
-    flow: Flow,
+/// An operator that holds graphs.
+pub struct Nested {
+    /// How it runs them.
+    pub flow: Flow,
     /// The condition comes first, if there is one.
     bodies: Vec<Body>,
     inputs: usize,
     /// The number of outputs that are not states. A loop stacks those of its steps.
-    results: usize,
+    pub results: usize,
     /// The inputs that the remaining outputs of each step replace.
-    states: Dims,
+    pub states: Dims,
 }
 
 impl Nested {
+    /// One of its graphs, of which any condition is the first, and the inputs that its variables stand for.
+    pub fn body<T: Clone>(&self, number: usize, inputs: &[T]) -> (&Symbol, Vec<T>) {
+        let body = &self.bodies[number];
+        (&body.symbol, body.select(inputs))
+    }
+
     fn new(flow: Flow, bodies: Vec<Body>, results: usize, states: Dims) -> Result<Self> {
         let places = || bodies.iter().flat_map(|body| &body.places);
         let inputs = places().max().map_or(0, |last| last.saturating_add(1));

@@ -17,7 +17,7 @@ mod storage;
 mod symbol;
 
 pub use compile::compile;
-pub use control::nest;
+pub use control::{Flow, Nested, nest};
 pub use executor::{Binding, Executor};
 pub use graph::Graph;
 pub use infer::Inferred;

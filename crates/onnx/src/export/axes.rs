@@ -1,6 +1,7 @@
 //! The axes that are left open: which of them are equal, and the lengths that they are probed at.
 
 use remx_tensor::{Result, Shape, ensure};
+use rustc_hash::FxHashSet;
 
 use super::probe::Probe;
 use super::{Freedom, Request};
@@ -110,16 +111,22 @@ impl Request<'_> {
     fn with_lengths(&self, name: String, places: Vec<Place>) -> Result<OpenAxis> {
         let given = self.probe_with([])?;
         let mut working = Vec::new();
+        let mut tried = FxHashSet::default();
         let mut failure = None;
-        for len in candidates(self.axis_at(places[0]).0) {
-            match self.probe_with([(&places[..], len)]).and_then(|probe| with_ranks_of(&given, probe)) {
-                Ok(probe) => working.push((len, probe.long_axes)),
-                Err(error) => failure = Some(error),
+        let mut lengths = vec![self.axis_at(places[0]).0];
+        // The last values of a deep network may be longer than one only at the longest candidates, so those seed more.
+        for _ in 0..2 {
+            let Some(&seed) = lengths.last().filter(|_| lengths.len() < MIN_LENGTHS) else { break };
+            for len in candidates(seed).into_iter().filter(|&len| tried.insert(len)) {
+                match self.probe_with([(&places[..], len)]).and_then(|probe| with_ranks_of(&given, probe)) {
+                    Ok(probe) => working.push((len, probe.long_axes)),
+                    Err(error) => failure = Some(error),
+                }
             }
+            working.sort_unstable();
+            let max_long_axes = working.iter().map(|found| found.1).max();
+            lengths = working.iter().filter(|found| Some(found.1) == max_long_axes).map(|found| found.0).collect();
         }
-        let max_long_axes = working.iter().map(|tried| tried.1).max();
-        let lengths: Vec<_> =
-            working.iter().filter(|tried| Some(tried.1) == max_long_axes).map(|tried| tried.0).collect();
         let input = &self.inputs[places[0].0].name;
         let axis = places[0].1;
         let reason = failure.map_or("the graph works alike for too few lengths".into(), |error| error.to_string());

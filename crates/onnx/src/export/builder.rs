@@ -3,7 +3,7 @@
 use remx_tensor::{DType, Result, Scalar, Tensor, invalid};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::model::{Attr, Call, Model, Node, type_code};
+use super::model::{Attr, Call, Model, Node, Subgraph, type_code};
 use super::size::Size;
 
 /// A length is looked for among products of up to this many others.
@@ -38,13 +38,27 @@ pub struct Builder {
     pub scope: String,
     names: FxHashSet<String>,
     counts: FxHashMap<String, usize>,
-    calls: FxHashMap<Call, String>,
     constants: FxHashMap<(DType, Vec<usize>, Vec<u8>), Value>,
     /// The input of each `Reshape`, by the name of its output.
     reshaped: FxHashMap<String, Value>,
+    /// The same for each `Cast` of a float to `F64`, which loses nothing.
+    widened: FxHashMap<String, Value>,
+    visible: Visible,
+}
+
+/// The values that new nodes can reuse.
+#[derive(Clone, Default)]
+struct Visible {
+    calls: FxHashMap<Call, String>,
     /// The lengths that vary, each with a value and the axis of it that has that length.
     lengths: Vec<(Size, Value, i64)>,
     formulas: FxHashMap<Size, Option<Value>>,
+}
+
+/// Where a subgraph begins.
+pub struct Mark {
+    nodes: usize,
+    visible: Visible,
 }
 
 pub fn varies(what: &str) -> remx_tensor::Error {
@@ -65,11 +79,25 @@ impl Builder {
 
     /// Adds a node, even if there is one like it, and gives the name of its last output.
     pub fn push(&mut self, call: Call, outputs: usize) -> String {
+        self.push_all(call, outputs, Vec::new()).swap_remove(outputs - 1)
+    }
+
+    /// [`Self::push`] for a node that may have subgraphs. It gives the names of all its outputs.
+    pub fn push_all(&mut self, call: Call, outputs: usize, subgraphs: Vec<(&'static str, Subgraph)>) -> Vec<String> {
         let wanted = format!("{}/{}", self.scope, call.op);
         let outputs: Vec<_> = (0..outputs).map(|_| self.claim(&wanted)).collect();
-        let last = outputs[outputs.len() - 1].clone();
-        self.model.nodes.push(Node { call, outputs });
-        last
+        self.model.nodes.push(Node { call, outputs: outputs.clone(), subgraphs });
+        outputs
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark { nodes: self.model.nodes.len(), visible: self.visible.clone() }
+    }
+
+    /// Takes out the nodes that were added since a mark, and forgets their values.
+    pub fn take_since(&mut self, mark: Mark) -> Vec<Node> {
+        self.visible = mark.visible;
+        self.model.nodes.split_off(mark.nodes)
     }
 
     pub fn call(op: &'static str, inputs: &[&Value], attrs: Attrs) -> Call {
@@ -79,8 +107,8 @@ impl Builder {
     /// The result of an operator, which is taken to have the type and shape of its first input.
     pub fn node(&mut self, op: &'static str, inputs: &[&Value], attrs: Attrs) -> Value {
         let call = Self::call(op, inputs, attrs);
-        let name = self.calls.get(&call).cloned().unwrap_or_else(|| self.push(call.clone(), 1));
-        self.calls.insert(call, name.clone());
+        let name = self.visible.calls.get(&call).cloned().unwrap_or_else(|| self.push(call.clone(), 1));
+        self.visible.calls.insert(call, name.clone());
         Value { name, ..inputs[0].clone() }
     }
 
@@ -123,7 +151,14 @@ impl Builder {
         if value.dtype == dtype {
             return value.clone();
         }
-        self.node("Cast", &[value], vec![("to", Attr::Int(type_code(dtype)))]).typed(dtype)
+        if let Some(origin) = self.widened.get(&value.name).filter(|origin| origin.dtype == dtype) {
+            return origin.clone().shaped(&value.shape);
+        }
+        let result = self.node("Cast", &[value], vec![("to", Attr::Int(type_code(dtype)))]).typed(dtype);
+        if value.dtype.is_float() && dtype == DType::F64 {
+            self.widened.insert(result.name.clone(), value.clone());
+        }
+        result
     }
 
     pub fn reshape(&mut self, value: &Value, shape: &[Size]) -> Result<Value> {
@@ -169,9 +204,9 @@ impl Builder {
     /// Notes the lengths of a value, for formulas to use.
     pub fn learn(&mut self, value: &Value) {
         for (&len, axis) in value.shape.iter().zip(0..) {
-            if len.fixed().is_none() && self.lengths.iter().all(|known| known.0 != len) {
-                self.lengths.push((len, value.clone(), axis));
-                self.formulas.retain(|_, formula| formula.is_some());
+            if len.fixed().is_none() && self.visible.lengths.iter().all(|known| known.0 != len) {
+                self.visible.lengths.push((len, value.clone(), axis));
+                self.visible.formulas.retain(|_, formula| formula.is_some());
             }
         }
     }
@@ -193,7 +228,7 @@ impl Builder {
         let parts = sizes.iter().map(|&size| self.formula(size).ok_or_else(|| varies("a shape")));
         let parts = parts.collect::<Result<Vec<_>>>()?;
         let [only] = &parts[..] else {
-            let whole = self.node("Concat", &parts.iter().collect::<Vec<_>>(), vec![("axis", Attr::Int(0))]);
+            let whole = self.concat(&parts.iter().collect::<Vec<_>>(), 0);
             return Ok(whole.shaped(&[Size::from(sizes.len() as i64)]));
         };
         Ok(only.clone())
@@ -204,21 +239,20 @@ impl Builder {
         if let Some(fixed) = size.fixed() {
             return self.integers(&[fixed]).ok();
         }
-        let formula = self.formulas.get(&size).cloned().unwrap_or_else(|| self.derive(size));
-        self.formulas.insert(size, formula.clone());
+        let formula = self.visible.formulas.get(&size).cloned().unwrap_or_else(|| self.derive(size));
+        self.visible.formulas.insert(size, formula.clone());
         formula
     }
 
     fn derive(&mut self, size: Size) -> Option<Value> {
         // A value's own length is right even where a line would go below zero.
-        let own = self.lengths.iter().position(|known| known.0 == size).map(|at| (vec![at], [1, 0, 1]));
+        let own = self.visible.lengths.iter().position(|known| known.0 == size).map(|at| (vec![at], [1, 0, 1]));
         let (factors, line) =
             own.or_else(|| (1..=MAX_FACTORS).find_map(|count| self.search(size, Size::ONE, 0, count)))?;
         let mut product = None;
         for factor in factors {
-            let (_, value, axis) = self.lengths[factor].clone();
-            let attrs = vec![("start", Attr::Int(axis)), ("end", Attr::Int(axis + 1))];
-            let len = self.node("Shape", &[&value], attrs).typed(DType::I64).shaped(&[Size::ONE]);
+            let (_, value, axis) = self.visible.lengths[factor].clone();
+            let len = self.len_of(&value, axis).shaped(&[Size::ONE]);
             product = Some(product.map_or(len.clone(), |product| self.pointwise("Mul", &[&product, &len])));
         }
         let mut value = product?;
@@ -237,8 +271,8 @@ impl Builder {
         if count == 0 {
             return Some((Vec::new(), size.line_through(term)?));
         }
-        (first..self.lengths.len()).find_map(|factor| {
-            let (mut factors, line) = self.search(size, term * self.lengths[factor].0, factor, count - 1)?;
+        (first..self.visible.lengths.len()).find_map(|factor| {
+            let (mut factors, line) = self.search(size, term * self.visible.lengths[factor].0, factor, count - 1)?;
             factors.push(factor);
             Some((factors, line))
         })

@@ -16,10 +16,14 @@ use super::axes::OpenAxis;
 use super::builder::{Builder, Value, varies};
 use super::model::{Declaration, Len, Model, Node};
 use super::probe::{Probe, blame};
+use super::rewrite::MARKER;
 use super::size::{Size, Strided};
+use super::subgraphs::Scope;
 
 /// A constant is not computed ahead if it would be larger than its inputs and than this.
 const MAX_FOLDED_ELEMENTS: usize = 1 << 12;
+/// A constant that holds sizes gets a formula for each element, if it has no more than this.
+const MAX_VARYING_ELEMENTS: usize = 32;
 
 /// A [`View`] at each probe.
 #[derive(Clone)]
@@ -44,6 +48,11 @@ impl Part {
         &self.layout.shape
     }
 
+    /// A value of the model with its type and shape.
+    pub fn value(&self, name: String) -> Value {
+        Value { name, dtype: self.dtype, shape: self.shape().to_vec() }
+    }
+
     /// The same with these of its axes, in this order.
     pub fn permuted(&self, order: &[usize]) -> Self {
         Self { layout: self.layout.permuted(order), ..*self }
@@ -64,6 +73,8 @@ enum Slot {
 #[derive(Default)]
 pub struct Exporter {
     pub graph: Builder,
+    /// The loops and branches that have begun, from the outermost on.
+    pub scopes: Vec<Scope>,
     slots: FxHashMap<usize, Slot>,
     initializers: FxHashMap<(usize, Layout), Value>,
     axis_names: FxHashMap<Size, String>,
@@ -95,7 +106,7 @@ impl Request<'_> {
             exporter.axis_names.insert(Size::of(probes, |probe| probe.shapes[input][axis] as i64), name.clone());
         }
         exporter.bind(self, probes)?;
-        let names: Vec<_> = self.symbol.outputs.iter().map(|entry| exporter.graph.claim(&entry.name())).collect();
+        let names: Vec<_> = self.output_names.iter().map(|name| exporter.graph.claim(name)).collect();
         let needed = needed_steps(first);
         let mut start = 0;
         for (node, end) in &first.calls {
@@ -129,6 +140,11 @@ fn needed_steps(probe: &Probe) -> Vec<bool> {
     let mut needed: Vec<_> = probe.trace.graph.nodes.iter().rev().map(visit).collect();
     needed.reverse();
     needed
+}
+
+/// The name of a host step, which is empty for any other.
+fn host_name(step: &ir::Node) -> &str {
+    if let Operation::Host(call) = &step.operation { &call.name } else { "" }
 }
 
 fn same(a: &Tensor, b: &Tensor) -> Result<bool> {
@@ -188,7 +204,7 @@ impl Exporter {
         Ok(())
     }
 
-    fn declare(&self, value: &Value) -> Declaration {
+    pub fn declare(&self, value: &Value) -> Declaration {
         let named = |len: &Size| self.axis_names.get(len).cloned().map_or(Len::Unknown, Len::Named);
         let shape = value.shape.iter().map(|len| len.fixed().map_or_else(|| named(len), Len::Fixed)).collect();
         Declaration { name: value.name.clone(), dtype: value.dtype, shape }
@@ -197,12 +213,13 @@ impl Exporter {
     fn output(&mut self, name: String, value: &Value) {
         let declaration = self.declare(&Value { name: name.clone(), ..value.clone() });
         self.graph.model.outputs.push(declaration);
-        self.graph.model.nodes.push(Node { call: Builder::call("Identity", &[value], vec![]), outputs: vec![name] });
+        let call = Builder::call("Identity", &[value], vec![]);
+        self.graph.model.nodes.push(Node { call, outputs: vec![name], subgraphs: Vec::new() });
     }
 
     fn step(&mut self, steps: &[&ir::Node]) -> Result {
         let form = |step: &ir::Node| (step.primitive().map(discriminant), step.inputs.len(), step.outputs.len());
-        if steps.iter().any(|step| form(step) != form(steps[0])) {
+        if steps.iter().any(|step| form(step) != form(steps[0]) || host_name(step) != host_name(steps[0])) {
             return Err(varies("its computation"));
         }
         let inputs = (0..steps[0].inputs.len()).map(|at| Part::of(steps, |step| &step.inputs[at]));
@@ -213,10 +230,11 @@ impl Exporter {
             self.slots.extend(outputs.iter().zip(results).map(|(part, result)| (part.slot, Slot::Known(None, result))));
             return Ok(());
         }
-        let Some(primitives) = steps.iter().map(|step| step.primitive()).collect::<Option<Vec<_>>>() else {
-            bail!("it cannot be exported, since it runs code that is not made of tensor operations");
+        let results = match steps.iter().map(|step| step.primitive()).collect::<Option<Vec<_>>>() {
+            Some(primitives) => self.primitive(&primitives, &inputs, &outputs)?,
+            None => self.host_step(host_name(steps[0]), &inputs, &outputs)?,
         };
-        for (Part { slot, layout, .. }, value) in outputs.iter().zip(self.primitive(&primitives, &inputs, &outputs)?) {
+        for (Part { slot, layout, .. }, value) in outputs.iter().zip(results) {
             let stored = if value.shape == layout.shape { layout.clone() } else { Strided::row_major(&value.shape) };
             self.graph.learn(&value);
             self.graph.model.internals.push(self.declare(&value));
@@ -230,7 +248,7 @@ impl Exporter {
         let Some(tensors) = inputs.iter().map(|input| self.known(input)).collect::<Option<Vec<_>>>() else {
             return Ok(None);
         };
-        if outputs.iter().any(|output| output.layout.fixed().is_none()) {
+        if host_name(steps[0]).starts_with(MARKER) || outputs.iter().any(|output| output.layout.fixed().is_none()) {
             return Ok(None);
         }
         let buffers = tensors.iter().map(Tensor::buffer).collect::<Result<Vec<_>>>()?;
@@ -287,6 +305,10 @@ impl Exporter {
         self.graph.expand(&value, part.shape())
     }
 
+    pub fn read_all(&mut self, parts: &[Part]) -> Result<Vec<Value>> {
+        parts.iter().map(|part| self.read(part)).collect()
+    }
+
     /// [`Self::read`] for a reader that broadcasts: axes that only repeat may have length one.
     pub fn read_unrepeated(&mut self, part: &Part) -> Result<Value> {
         if Size::product(part.shape()) == Size::ZERO {
@@ -313,12 +335,33 @@ impl Exporter {
                 if all_same(&tensors)? {
                     return self.graph.constant(tensors[0].clone());
                 }
-                let numbers = tensors.iter().map(Tensor::item).collect::<Result<Vec<f64>>>();
-                let number = self.graph.number(&numbers.map_err(|_| varies("a constant"))?, part.dtype)?;
-                self.graph.reshape(&number, &vec![Size::ONE; part.shape().len()])
+                self.varying(&tensors)
             }
             Slot::Missing(name) => bail!("it reads '{name}', which is neither among the inputs nor the parameters"),
         }
+    }
+
+    /// A small constant that holds sizes, such as a shape.
+    fn varying(&mut self, tensors: &[Tensor]) -> Result<Value> {
+        let first = &tensors[0];
+        if first.size() > MAX_VARYING_ELEMENTS || tensors.iter().any(|x| x.shape() != first.shape()) {
+            return Err(varies("a constant"));
+        }
+        let mut elements = Vec::new();
+        for at in 0..first.size() {
+            let element = tensors.iter().map(|x| x.flatten()?.narrow(0, at, 1)).collect::<Result<Vec<_>>>()?;
+            let number = if all_same(&element)? {
+                self.graph.constant(element[0].clone())?
+            } else {
+                self.graph.number(&element.iter().map(Tensor::item).collect::<Result<Vec<_>>>()?, first.dtype())?
+            };
+            elements.push(self.graph.reshape(&number, &[Size::ONE])?);
+        }
+        let all = match &elements[..] {
+            [only] => only.clone(),
+            _ => self.graph.concat(&elements.iter().collect::<Vec<_>>(), 0).shaped(&[(first.size() as i64).into()]),
+        };
+        self.graph.reshape(&all, &first.shape().iter().map(|&len| Size::from(len as i64)).collect::<Vec<_>>())
     }
 
     fn initializer(&mut self, slot: usize, name: Option<String>, tensor: Tensor) -> Result<Value> {

@@ -1,24 +1,33 @@
 //! Export to ONNX.
 //!
-//! A graph is traced, and its primitives are translated, so no operator needs an exporter of its own. A trace knows
-//! only concrete lengths. To leave some open, the graph is traced at several sizes, the *probes*, and the traces are
-//! translated in step: a number that differs between them becomes a formula in the lengths that ONNX sees at run time.
-//! The probes lie near the given lengths, and at both ends of the range that the graph accepts.
+//! A graph is traced, and its primitives are translated, so few operators need an exporter of their own. A trace
+//! knows only concrete lengths. To leave some open, the graph is traced at several sizes, the *probes*, and the traces
+//! are translated in step: a number that differs between them becomes a formula in the lengths that ONNX sees at run
+//! time. The probes lie near the given lengths, and at both ends of the range that the graph accepts.
 
 mod axes;
 mod builder;
+mod control;
+mod detection;
 mod exporter;
 mod extremes;
 mod model;
+mod nodes;
 mod primitives;
 mod probe;
 mod programs;
+mod recurrent;
+mod regions;
+mod resize;
+mod rewrite;
 mod size;
+mod steps;
+mod subgraphs;
 mod views;
 mod wire;
 
 pub use model::Model;
-use remx_symbol::Symbol;
+use remx_symbol::{Entry, Symbol};
 use remx_tensor::{DType, Result, Tensor};
 use rustc_hash::FxHashMap;
 pub use wire::OPSET;
@@ -48,7 +57,9 @@ pub enum Freedom {
 
 /// What is to be exported.
 struct Request<'a> {
-    symbol: &'a Symbol,
+    /// The graph, with its stand-ins.
+    symbol: Symbol,
+    output_names: Vec<String>,
     inputs: &'a [Input],
     parameters: FxHashMap<&'a str, Tensor>,
 }
@@ -61,6 +72,11 @@ pub fn export<'a>(
     parameters: impl IntoIterator<Item = (&'a str, Tensor)>,
 ) -> Result<Model> {
     let stored = |(name, value): (&'a str, Tensor)| Ok((name, value.detach().dense()?.contiguous()?));
-    let request = Request { symbol, inputs, parameters: parameters.into_iter().map(stored).collect::<Result<_>>()? };
+    let request = Request {
+        symbol: Symbol { outputs: rewrite::rewrite(symbol, &[])? },
+        output_names: symbol.outputs.iter().map(Entry::name).collect(),
+        inputs,
+        parameters: parameters.into_iter().map(stored).collect::<Result<_>>()?,
+    };
     request.translate(&request.open_axes()?)
 }

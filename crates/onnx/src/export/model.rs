@@ -8,7 +8,16 @@ use rustc_hash::FxHashSet;
 pub enum Attr {
     Int(i64),
     Ints(Vec<i64>),
+    /// The bits of an `f32`.
+    Float(u32),
     Text(&'static str),
+    Texts(Vec<&'static str>),
+}
+
+impl Attr {
+    pub fn float(value: f64) -> Self {
+        Self::Float((value as f32).to_bits())
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -21,6 +30,15 @@ pub struct Call {
 pub struct Node {
     pub call: Call,
     pub outputs: Vec<String>,
+    /// The attributes that are graphs.
+    pub subgraphs: Vec<(&'static str, Subgraph)>,
+}
+
+/// The body of a loop, or a branch.
+pub struct Subgraph {
+    pub nodes: Vec<Node>,
+    pub inputs: Vec<Declaration>,
+    pub outputs: Vec<Declaration>,
 }
 
 pub enum Len {
@@ -66,25 +84,34 @@ pub fn type_code(dtype: DType) -> i64 {
 }
 
 impl Model {
-    /// The name of each node's operator, in order.
+    /// The name of each node's operator, in order, without those in the bodies of loops and branches.
     pub fn operators(&self) -> impl Iterator<Item = &'static str> {
         self.nodes.iter().map(|node| node.call.op)
     }
 
     /// Drops what no output depends on.
     pub(crate) fn prune(&mut self) {
-        let mut needed: FxHashSet<_> = self.outputs.iter().map(|output| output.name.clone()).collect();
-        self.nodes.reverse();
-        self.nodes.retain(|node| {
-            let is_needed = node.outputs.iter().any(|name| needed.contains(name));
-            if is_needed {
-                needed.extend(node.call.inputs.iter().cloned());
-            }
-            is_needed
-        });
-        self.nodes.reverse();
+        let mut needed = FxHashSet::default();
+        keep_needed(&mut self.nodes, &self.outputs, &mut needed);
         self.initializers.retain(|(name, _)| needed.contains(name));
         let mut made: FxHashSet<_> = self.nodes.iter().flat_map(|node| &node.outputs).collect();
         self.internals.retain(|internal| made.remove(&internal.name));
     }
+}
+
+/// Keeps the nodes that some outputs depend on, and adds the names that they read.
+fn keep_needed(nodes: &mut Vec<Node>, outputs: &[Declaration], needed: &mut FxHashSet<String>) {
+    needed.extend(outputs.iter().map(|output| output.name.clone()));
+    nodes.reverse();
+    nodes.retain_mut(|node| {
+        let is_needed = node.outputs.iter().any(|name| needed.contains(name));
+        if is_needed {
+            needed.extend(node.call.inputs.iter().cloned());
+            for (_, subgraph) in &mut node.subgraphs {
+                keep_needed(&mut subgraph.nodes, &subgraph.outputs, needed);
+            }
+        }
+        is_needed
+    });
+    nodes.reverse();
 }

@@ -4,55 +4,85 @@ use std::f64::consts::{LN_2, LN_10, PI};
 
 use remx_tensor::program::{Binary, Instruction, Unary};
 use remx_tensor::{DType, Expr, Program, Result, Tensor, bail};
+use rustc_hash::FxHashMap;
 
 use super::builder::{Builder, Value, varies};
 use super::model::Attr;
 use super::size::Size;
 
+/// One program at each probe, and the values that are translated so far.
+///
+/// A program keeps equal instructions once, so where two sizes happen to be equal, its registers are numbered
+/// differently. The programs are therefore followed back from their outputs, and a value has a register in each.
+struct Walk<'a> {
+    programs: &'a [&'a Program],
+    inputs: &'a [Value],
+    wide: DType,
+    done: FxHashMap<Vec<u16>, Value>,
+}
+
+impl Walk<'_> {
+    fn instructions(&self, registers: &[u16]) -> Vec<Instruction> {
+        self.programs.iter().zip(registers).map(|(program, &at)| program.instructions[usize::from(at)]).collect()
+    }
+
+    /// The number at each probe, if the registers hold constants.
+    fn numbers(&self, registers: &[u16]) -> Option<Vec<f64>> {
+        let number = |instruction| if let Instruction::Constant(x) = instruction { Some(x.cast()) } else { None };
+        self.instructions(registers).into_iter().map(number).collect()
+    }
+
+    fn widened(&mut self, graph: &mut Builder, registers: Vec<u16>) -> Result<Value> {
+        let value = self.value(graph, registers)?;
+        Ok(graph.cast(&value, self.wide))
+    }
+
+    fn value(&mut self, graph: &mut Builder, registers: Vec<u16>) -> Result<Value> {
+        if let Some(value) = self.done.get(&registers) {
+            return Ok(value.clone());
+        }
+        let all = self.instructions(&registers);
+        let operand = |at: usize| Vec::from_iter(all.iter().map(|instruction| instruction.operands()[at]));
+        let constant = |at: usize| self.numbers(&operand(at)).filter(|x| x.iter().all(|y| *y == x[0])).map(|x| x[0]);
+        let result = match all[0] {
+            first if all.iter().any(|other| other.renamed(|_| 0) != first.renamed(|_| 0)) => {
+                graph.number(&self.numbers(&registers).ok_or_else(|| varies("its computation"))?, self.wide)?
+            }
+            Instruction::Input(input) => self.inputs[usize::from(input)].clone(),
+            Instruction::Constant(number) => graph.constant(Tensor::full(self.wide, &[], number)?)?,
+            Instruction::Unary(op, _) => {
+                let x = self.widened(graph, operand(0))?;
+                graph.unary(op, &x)?
+            }
+            Instruction::Binary(Binary::Max, _) if self.wide.is_float() && constant(0) == Some(0.0) => {
+                let x = self.widened(graph, operand(1))?;
+                graph.pointwise("Relu", &[&x])
+            }
+            Instruction::Binary(op, _) => {
+                let needs_no_guard = op == Binary::Div && constant(1).is_some_and(|divisor| divisor >= 1.0);
+                let a = self.widened(graph, operand(0))?;
+                let b = self.widened(graph, operand(1))?;
+                if needs_no_guard { graph.pointwise("Div", &[&a, &b]) } else { graph.binary(op, &a, &b)? }
+            }
+            Instruction::Select(_) => {
+                let condition = self.value(graph, operand(0))?;
+                let condition = graph.cast(&condition, DType::Bool);
+                let yes = self.widened(graph, operand(1))?;
+                let no = self.widened(graph, operand(2))?;
+                graph.pointwise("Where", &[&condition, &yes, &no])
+            }
+        };
+        self.done.insert(registers, result.clone());
+        Ok(result)
+    }
+}
+
 impl Builder {
     /// The outputs of a program, which is given at each probe, in the type `wide`. Comparisons give `Bool` instead.
     pub fn program(&mut self, programs: &[&Program], inputs: &[Value], wide: DType) -> Result<Vec<Value>> {
-        let first = programs[0];
-        let mut values = Vec::<Value>::new();
-        let is_zero = |register: u16| {
-            let zero =
-                |at: Option<&Instruction>| matches!(at, Some(Instruction::Constant(x)) if x.cast::<f64>() == 0.0);
-            programs.iter().all(|program| zero(program.instructions.get(usize::from(register))))
-        };
-        for (at, &instruction) in first.instructions.iter().enumerate() {
-            let all = || programs.iter().map(|program| program.instructions.get(at));
-            let value = |register: u16| &values[usize::from(register)];
-            let result = match instruction {
-                _ if all().any(|other| other != Some(&instruction)) => {
-                    let number = |x: Option<&Instruction>| match x {
-                        Some(Instruction::Constant(x)) => Ok(x.cast()),
-                        _ => Err(varies("its computation")),
-                    };
-                    self.number(&all().map(number).collect::<Result<Vec<_>>>()?, wide)?
-                }
-                Instruction::Input(input) => inputs[usize::from(input)].clone(),
-                Instruction::Constant(number) => self.constant(Tensor::full(wide, &[], number)?)?,
-                Instruction::Unary(op, x) => {
-                    let x = self.cast(value(x), wide);
-                    self.unary(op, &x)?
-                }
-                Instruction::Binary(Binary::Max, [zero, x]) if is_zero(zero) && wide.is_float() => {
-                    let x = self.cast(value(x), wide);
-                    self.pointwise("Relu", &[&x])
-                }
-                Instruction::Binary(op, operands) => {
-                    let [a, b] = operands.map(|operand| self.cast(value(operand), wide));
-                    self.binary(op, &a, &b)?
-                }
-                Instruction::Select([condition, yes, no]) => {
-                    let [yes, no] = [yes, no].map(|operand| self.cast(value(operand), wide));
-                    let condition = self.cast(value(condition), DType::Bool);
-                    self.pointwise("Where", &[&condition, &yes, &no])
-                }
-            };
-            values.push(result);
-        }
-        Ok(first.outputs.iter().map(|&output| values[usize::from(output)].clone()).collect())
+        let mut walk = Walk { programs, inputs, wide, done: FxHashMap::default() };
+        let registers = |output: usize| programs.iter().map(|program| program.outputs[output]).collect();
+        (0..programs[0].outputs.len()).map(|output| walk.value(self, registers(output))).collect()
     }
 
     /// A number that differs between the probes: a count, its square root, or the reciprocal of one of those.

@@ -6,7 +6,7 @@ use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
 use remx_tensor::{Result, Tensor, ensure};
 
-use super::model::{Attr, Declaration, Len, Model, Node, type_code};
+use super::model::{Attr, Declaration, Len, Model, Node, Subgraph, type_code};
 use crate::proto::*;
 
 /// The version of ONNX's operator set that models use.
@@ -73,14 +73,26 @@ fn byte_len(tensor: &Tensor) -> usize {
     tensor.size() * tensor.dtype().size()
 }
 
-fn node(Node { call, outputs }: &Node) -> NodeProto {
+fn node(Node { call, outputs, subgraphs }: &Node) -> NodeProto {
+    let graphs = subgraphs.iter().map(|(name, graph)| graph_attribute(name, &outputs[0], graph));
     NodeProto {
         input: call.inputs.clone(),
         output: outputs.clone(),
         name: outputs[0].clone(),
         op_type: call.op.into(),
-        attribute: call.attrs.iter().map(|(name, attr)| attribute(name, attr)).collect(),
+        attribute: call.attrs.iter().map(|(name, attr)| attribute(name, attr)).chain(graphs).collect(),
     }
+}
+
+fn graph_attribute(name: &str, owner: &str, subgraph: &Subgraph) -> AttributeProto {
+    let graph = GraphProto {
+        node: subgraph.nodes.iter().map(node).collect(),
+        name: format!("{owner}/{name}"),
+        input: subgraph.inputs.iter().map(value_info).collect(),
+        output: subgraph.outputs.iter().map(value_info).collect(),
+        ..GraphProto::default()
+    };
+    AttributeProto { name: name.into(), r#type: AttributeProto::GRAPH, g: Some(graph), ..AttributeProto::default() }
 }
 
 fn attribute(name: &str, attr: &Attr) -> AttributeProto {
@@ -88,6 +100,11 @@ fn attribute(name: &str, attr: &Attr) -> AttributeProto {
     match attr {
         Attr::Int(value) => AttributeProto { r#type: AttributeProto::INT, i: Some(*value), ..named },
         Attr::Text(text) => AttributeProto { r#type: AttributeProto::STRING, s: Some(text.as_bytes().into()), ..named },
+        Attr::Float(bits) => AttributeProto { r#type: AttributeProto::FLOAT, f: Some(f32::from_bits(*bits)), ..named },
+        Attr::Texts(texts) => {
+            let strings = texts.iter().map(|text| text.as_bytes().into()).collect();
+            AttributeProto { r#type: AttributeProto::STRINGS, strings, ..named }
+        }
         Attr::Ints(values) => AttributeProto { r#type: AttributeProto::INTS, ints: values.clone(), ..named },
     }
 }

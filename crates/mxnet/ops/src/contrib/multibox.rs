@@ -38,7 +38,7 @@ impl Operator for MultiBoxPrior {
         let forms =
             sizes.iter().map(|size| (size, &ratios[0])).chain(ratios[1..].iter().map(|ratio| (&sizes[0], ratio)));
         let reaches = forms.flat_map(|(size, ratio)| {
-            let across = size * ratio.sqrt() * height as f64 / width as f64 / 2.0;
+            let across = size * ratio.sqrt() / 2.0;
             let down = size / ratio.sqrt() / 2.0;
             [-across, -down, across, down]
         });
@@ -47,8 +47,10 @@ impl Operator for MultiBoxPrior {
         let columns = Tensor::iota(width)?.along(1, 3)?;
         let inputs = [&reaches, &Tensor::iota(reaches.size())?, &rows, &columns];
         let corners = map_to(args[0].dtype(), inputs, |[reach, number, row, column]| {
-            let centre = number.modulo(2.0).select((row + offsets[0]) * steps[0], (column + offsets[1]) * steps[1]);
-            if self.clip { (centre + reach).clamp(0.0, 1.0) } else { centre + reach }
+            let y = (row + offsets[0]) * steps[0] + reach;
+            let x = (column + offsets[1]) * steps[1] + reach * height as f64 / width as f64;
+            let corner = number.modulo(2.0).select(y, x);
+            if self.clip { corner.clamp(0.0, 1.0) } else { corner }
         })?;
         Ok(corners.reshape(&[1, corners.size() / 4, 4])?.into())
     }
