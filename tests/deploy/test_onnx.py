@@ -87,9 +87,9 @@ def test_dynamic_height_and_width(path):
 def test_recurrent(layer, layout, path):
     net = nn.HybridSequential()
     net.add(nn.Embedding(20, 6), layer(5, 2, layout=layout, bidirectional=True), nn.Dense(4, flatten=False))
-    tokens = [np.random.default_rng(count).integers(0, 20, (7, count)).astype("float32") for count in (1, 5)]
+    tokens = [np.random.default_rng(count).integers(0, 20, (6 + count, count)).astype("float32") for count in (1, 5)]
     batches = ([x if layout == "TNC" else x.T] for x in tokens)
-    check_block(net, path, [(7, None) if layout == "TNC" else (None, 7)], *batches)
+    check_block(net, path, [(None, None)], *batches)
 
 
 class Transformer(nn.HybridBlock):
@@ -218,7 +218,7 @@ X = S.var("x")
         (S.gammaln(X, name="odd"), None, "gammaln 'odd': ONNX has no function"),
         (S.FullyConnected(X, num_hidden=2, name="odd"), None, "FullyConnected 'odd'.*'odd_(bias|weight)'"),
         (S.reshape(X, (16,), name="odd"), [(None, 4)], "axis 0 of 'x' cannot be dynamic: Reshape 'odd'"),
-        (S.slice(X, (-600,), (None,)).slice(0, 512) + 1, [(None, 4)], "changes with the length of a dynamic axis"),
+        (S.Crop(X.reshape((1, 1, -1, 4)), h_w=(2, 2), center_crop=True), [(None, 4)], "changes with the length of"),
         (S.squeeze(X, name="odd"), [(None, 4)], "squeeze 'odd': its number of axes changes"),
     ],
 )
@@ -252,6 +252,13 @@ def test_a_slice_may_shrink_to_one_element_or_none(key, path):
     for length in 1, 2, 3, 4, 6, 600:
         x = noise(3, length)
         assert_close(session.run(None, {"x": x}), [x[:, key] * 2])
+
+
+def test_a_slice_of_a_slice_is_clipped_twice(path):
+    session = export_columns(columns(columns(X, np.s_[-600:]), np.s_[:512]) + 1, 4, path)
+    for length in 1, 4, 511, 513, 600, 601, 2000:
+        x = noise(3, length)
+        assert_close(session.run(None, {"x": x}), [x[:, -600:][:, :512] + 1])
 
 
 def test_subscripts_by_arrays_and_by_masks(path):
@@ -313,13 +320,6 @@ def test_random_slices_are_right_at_every_length_or_refused(seed, path):
             part = part[:, key]
         np.testing.assert_allclose(session.run(None, {"x": x})[0], part + 1, err_msg=f"{keys} at {length}", strict=True)
         np.testing.assert_allclose(session.run(None, {"x": x})[1], part.sum(1, "float64"), 1e-3, 1e-2)
-
-
-def test_the_steps_of_a_recurrent_layer_cannot_be_dynamic(path):
-    net = nn.HybridSequential()
-    net.add(rnn.LSTM(3))
-    with pytest.raises(mx.MXNetError, match=r"RNN '\w+': its number of steps changes"):
-        check_block(net, path, [(None, 2, 4)], [noise(5, 2, 4)])
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntim
 REFUSAL = re.compile(r"'\w+': (it cannot be exported|ONNX (has|cannot))")
 #: The share of a family's cases, of those that are tried, that has to be exported and compared.
 SHARES = dict.fromkeys(["layers", "ordering", "pointwise", "recurrent", "reductions", "shape", "windows"], 0.8)
+SHARES |= {"detection": 0.7, "nested": 0.8}
 #: Each dynamic axis is also tried at this many times its length.
 LONGER = 3
 

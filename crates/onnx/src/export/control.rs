@@ -1,8 +1,8 @@
 //! Loops and branches, written out flat.
 //!
 //! A body is traced once, between a marker that begins it and one that ends it. The end reads a token that the
-//! beginning gives, and the beginning takes all that the body reads from outside. So in a depth-first order, exactly the
-//! nodes of the body lie between the two, and `subgraphs.rs` makes them the attribute of a `Loop` or an `If`.
+//! beginning gives, and the beginning takes all that the body reads from outside. So in a depth-first order, exactly
+//! the nodes of the body lie between the two, and `subgraphs.rs` makes them the attribute of a `Loop` or an `If`.
 
 use remx_symbol::{Entry, Flow, Nested};
 use remx_tensor::operator::{Port, Signature};

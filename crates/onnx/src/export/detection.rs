@@ -1,7 +1,7 @@
 //! The steps that rank boxes and suppress them.
 //!
-//! ONNX's `NonMaxSuppression` lists as many boxes as remain, class by class, while MXNet's operators give a fixed number
-//! of rows from the best down. So the boxes are ranked first, and ONNX only says which of them remain.
+//! ONNX's `NonMaxSuppression` lists as many boxes as remain, class by class, while MXNet's operators give a fixed
+//! number of rows from the best down. So the boxes are ranked first, and ONNX only says which of them remain.
 
 use remx_tensor::{DType, Result, Tensor, bail, ensure};
 

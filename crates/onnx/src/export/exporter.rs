@@ -107,7 +107,7 @@ impl Request<'_> {
         }
         exporter.bind(self, probes)?;
         let names: Vec<_> = self.output_names.iter().map(|name| exporter.graph.claim(name)).collect();
-        let needed = needed_steps(first);
+        let needed = needed_steps(probes);
         let mut start = 0;
         for (node, end) in &first.calls {
             interrupt::check()?;
@@ -127,18 +127,21 @@ impl Request<'_> {
 }
 
 /// Which steps the outputs depend on. ONNX's random numbers need no key.
-fn needed_steps(probe: &Probe) -> Vec<bool> {
-    let mut slots = vec![false; probe.trace.graph.value_count];
-    probe.outputs.iter().for_each(|output| slots[output.value] = true);
-    let visit = |step: &ir::Node| {
-        let needed = step.outputs.iter().any(|output| slots[output.value] && output.layout.size() > 0);
-        if needed && !matches!(step.primitive(), Some(Primitive::Random(_))) {
+fn needed_steps(probes: &[Probe]) -> Vec<bool> {
+    let graph = &probes[0].trace.graph;
+    let mut slots = vec![false; graph.value_count];
+    probes[0].outputs.iter().for_each(|output| slots[output.value] = true);
+    let mut needed = vec![false; graph.nodes.len()];
+    for (at, step) in graph.nodes.iter().enumerate().rev() {
+        let is_filled = |output: usize| {
+            let mut views = probes.iter().filter_map(|probe| probe.trace.graph.nodes[at].outputs.get(output));
+            views.any(|view| view.layout.size() > 0)
+        };
+        needed[at] = step.outputs.iter().enumerate().any(|(output, view)| slots[view.value] && is_filled(output));
+        if needed[at] && !matches!(step.primitive(), Some(Primitive::Random(_))) {
             step.inputs.iter().for_each(|input| slots[input.value] = true);
         }
-        needed
-    };
-    let mut needed: Vec<_> = probe.trace.graph.nodes.iter().rev().map(visit).collect();
-    needed.reverse();
+    }
     needed
 }
 

@@ -67,6 +67,9 @@ impl Exporter {
                 let part = Strided::of(&parts.collect::<Vec<_>>()).ok_or_else(|| varies("a slice"))?;
                 self.assign(&inputs[0], &inputs[1], &part, &output.layout)?
             }
+            Primitive::Map(program, _) if program.is_identity() && inputs[0].dtype == output.dtype => {
+                self.read_as(&inputs[0], shape)?
+            }
             Primitive::Map(_, wide) => {
                 let results = self.run(probes, inputs, *wide)?;
                 let store = |(result, output): (&Value, &Part)| {

@@ -1,7 +1,7 @@
 //! The stand-in for `RNN`, whose trace does not grow with the number of steps.
 //!
-//! A plain layer is one `LSTM`, `GRU` or `RNN` node, and any other is a `Loop`. Those nodes have no projection and do not
-//! clip the cell's state, they leave open what follows the end of a sequence, and ONNX Runtime lacks them for `F64`.
+//! A plain layer is one `LSTM`, `GRU` or `RNN` node, and any other is a `Loop`. Those nodes have no projection and do
+//! not clip the cell's state, they leave open what follows the end of a sequence, and ONNX Runtime lacks them in `F64`.
 
 use remx_tensor::ir::composite::{Gates, RnnCell};
 use remx_tensor::operator::Table;

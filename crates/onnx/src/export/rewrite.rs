@@ -57,6 +57,15 @@ impl Operator for StandIn {
     fn infer(&self, facts: &mut Facts) -> Result {
         self.original.infer(facts)
     }
+
+    fn infer_types(&self, inputs: &mut [Option<DType>], outputs: &mut [Option<DType>]) -> bool {
+        self.original.infer_types(inputs, outputs)
+    }
+}
+
+/// A slice may take the whole of an axis at some lengths, and only at the others would a later reshape have to copy it.
+fn copied(op: &Op, args: &Args) -> Result<Outputs> {
+    op.lower(args)?.iter().map(|part| part.map(|x| x)).collect()
 }
 
 fn stand_in(op: &Op) -> Result<Op> {
@@ -65,6 +74,9 @@ fn stand_in(op: &Op) -> Result<Op> {
         "ROIPooling" => regions::lower_pooling,
         "_contrib_AdaptiveAvgPooling2D" => resize::lower_adaptive,
         "_contrib_BilinearResize2D" => resize::lower_bilinear,
+        "slice" | "slice_axis" | "slice_like" | "Crop" => copied,
+        // Only its sparse gradient needs data.
+        "Embedding" | "_contrib_SparseEmbedding" if op.is_opaque() => |op: &Op, args: &Args| op.lower(args),
         _ => return Ok(op.clone()),
     };
     Op::define_with(op.definition(), op.attrs().clone(), |_| Ok(Box::new(StandIn { original: op.clone(), lower })))

@@ -55,6 +55,8 @@ class Trace:
         self.extras: dict[str, Parameter] = {}
         #: Whether `forward` asked for a shape or a type, so that the graph may be wrong for other inputs.
         self.specialized = False
+        #: Whether it asked for a shape.
+        self.reads_shapes = False
         #: The arrays from outside the call that `forward` lifted or took values out of.
         self._captured: list = []
         self._guards: list[guards.Guard] = []
@@ -144,6 +146,7 @@ class Trace:
 
     def shape(self, symbol: Any) -> tuple[int, ...]:
         """The shape that a symbol has for the traced inputs."""
+        self.reads_shapes = True
         shape = self._facts(symbol)[0]
         if shape is None or None in shape:
             raise MXNetError(f"the shape of {symbol.name} depends on values, so a hybridized block cannot read it")
