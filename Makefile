@@ -103,6 +103,12 @@ ecosystem: $(BUILT) .venv-mxnet/built .venv-ecosystem/built
 	for check in tests/ecosystem/check_*.py; do PYTHONPATH=python .venv-ecosystem/bin/python -m mxnet.cli run $$check || exit; done
 	MXNET_PYTHON=.venv-mxnet/bin/python $(BIN)/pytest -q tests/training/test_opened_by_mxnet.py
 
+# Weights from a hub give the outputs of the libraries that they were made for. It downloads three ResNets.
+.PHONY: pretrained
+pretrained: $(BUILT) .venv-peers/built
+	.venv-peers/bin/pip install --quiet timm torchvision transformers requests
+	PYTHONPATH=python .venv-peers/bin/python tests/ecosystem/compare_pretrained.py
+
 # Asks MXNet 1.9.1 for the results that tests/training expects.
 recordings: .venv-mxnet/built
 	.venv-mxnet/bin/python -m pytest -q tests/training

@@ -116,6 +116,11 @@ def test_pretrained_weights_land_where_mxnet_keeps_them(server, monkeypatch):
     assert (len(server.asked), files()) == (1, [f"home/models/{stem}.params", "own"])
 
 
+def test_weights_that_cannot_be_fetched_say_where_they_go(server):
+    with pytest.raises(OSError, match=r"404.*put the alexnet-44335d1f.params that it holds in 'home.models'"):
+        model_store.get_model_file("alexnet")
+
+
 def test_mnist(server, monkeypatch):
     pixels = np.arange(2 * 784).astype("uint8")
     contents = map(gzip.compress, [bytes(16) + pixels.tobytes(), bytes(8) + b"\7\2"])

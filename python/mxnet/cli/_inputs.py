@@ -24,15 +24,15 @@ _TABLES = ".csv", ".tsv"
 class Pictures:
     """Picture files as an array of (picture, channel, row, column), which reads them as it is sliced."""
 
-    def __init__(self, paths: list[Path], shape: Sequence[int] | None, options: argparse.Namespace) -> None:
+    def __init__(self, paths: list[Path], shape: Sequence[int] | None, options: argparse.Namespace, card: Any) -> None:
         if shape and (len(shape) != 4 or shape[1] not in (1, 3)):
             raise MXNetError(f"pictures need a shape such as 1,3,224,224, with 1 or 3 channels, not {tuple(shape)}")
         self.paths = paths
         self.size = shape and tuple(shape[2:])
         self.channels = shape[1] if shape else 3
-        self.mean, self.std = (
-            np.float32(numbers).reshape(-1, 1, 1) for numbers in (options.mean or 0, options.std or 1)
-        )
+        self.crop = card.crop if card else 1
+        mean, std = np.multiply([card.mean, card.std], 255) if card else (0, 1)
+        self.mean, self.std = (np.float32(x).reshape(-1, 1, 1) for x in (options.mean or mean, options.std or std))
         if {len(self.mean), len(self.std)} - {1, self.channels} or not self.std.all():
             raise MXNetError(f"--mean and --std need one number or {self.channels}, and --std cannot be zero")
 
@@ -56,7 +56,7 @@ class Pictures:
         if self.size and picture.shape[:2] != self.size:
             height, width = self.size
             rows, columns = picture.shape[:2]
-            scale = min(rows / height, columns / width)
+            scale = min(rows / height, columns / width) * self.crop
             kept = max(round(width * scale), 1), max(round(height * scale), 1)
             corner = (columns - kept[0]) // 2, (rows - kept[1]) // 2
             picture = image.fixed_crop(picture, *corner, *kept, (width, height), 3 if scale > 1 else 1)
@@ -121,7 +121,7 @@ def read_inputs(model: Model, shapes: Shapes, options: argparse.Namespace) -> di
     inputs: dict[str, Any] = {}
     for name, values in parts.items():
         if all(isinstance(value, Path) for value in values):
-            inputs[name] = Pictures(values, shapes.get(name), options)
+            inputs[name] = Pictures(values, shapes.get(name), options, model.card)
             continue
         arrays = [_shaped(name, value, shapes.get(name)) for value in values if isinstance(value, np.ndarray)]
         if len(arrays) < len(values) or len({array.shape[1:] for array in arrays}) > 1 or arrays[0].ndim == 0:

@@ -14,6 +14,7 @@ from .. import _core, symbol, util
 from .._internal.checkpoint import GRAPH_NOTE, labels, load_parameters
 from .._internal.text import read_graph
 from ..base import DTYPES, MXNetError
+from ._hub import is_from_hub, read_from_hub
 from ._terminal import named_shape
 
 Shapes = dict[str, tuple[int, ...]]
@@ -24,7 +25,9 @@ _PARAMETER = re.compile(r"(weight|bias|gamma|beta|parameters|(moving|running)_(m
 
 
 def add_model(parser: argparse.ArgumentParser, shape_help: str) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a checkpoint's prefix, either of its files, or a .safetensors")
+    parser.add_argument(
+        "model", metavar="MODEL", help="a checkpoint's prefix, either of its files, a .safetensors, or hf://OWNER/NAME"
+    )
     parser.add_argument("--epoch", type=int, help="which of a prefix's parameter files to take (default: the last)")
     parser.add_argument(
         "--shape", type=named_shape, action="append", default=[], metavar="NAME=1,3,224,224", help=shape_help
@@ -50,7 +53,8 @@ def _files(model: str, epoch: int | None) -> tuple[Path | None, Path | None]:
     if not Path(model).is_file():
         found = _first_file(model, _GRAPH_ENDINGS), _parameters_beside(model, epoch)
         if not any(found):
-            raise MXNetError(f"there is no file '{model}', nor a checkpoint '{model}-symbol.json'")
+            hint = f". On a hub, it would be hf://{model}" if re.fullmatch(r"\w[\w-]*/[\w.-]+", model) else ""
+            raise MXNetError(f"there is no file '{model}', nor a checkpoint '{model}-symbol.json'{hint}")
         return found
     if model.endswith(".json") and not model.endswith(_INDEX_ENDING):
         return Path(model), _parameters_beside(re.sub(r"(-symbol)?\.json$", "", model), epoch)
@@ -79,9 +83,17 @@ class Model:
 
     def __init__(self, options: argparse.Namespace) -> None:
         self.name = options.model
-        self.graph_file, self.parameter_file = _files(_core.local_path(options.model), options.epoch)
-        self.parameters = load_parameters(self.parameter_file) if self.parameter_file else {}
-        self.text = ""
+        #: What a model from a hub says about its pictures and classes.
+        self.card = None
+        self.graph_file: Path | None
+        self.parameter_file: Path | None
+        if is_from_hub(options.model):
+            self.graph_file = self.parameter_file = Path(options.model)
+            self.text, self.parameters, self.card = read_from_hub(options)
+        else:
+            self.graph_file, self.parameter_file = _files(_core.local_path(options.model), options.epoch)
+            self.parameters = load_parameters(self.parameter_file) if self.parameter_file else {}
+            self.text = ""
         if self.parameter_file and self.parameter_file.suffix == ".safetensors" and not self.name.endswith(".json"):
             self.text = _core.safetensors_notes(self.parameter_file).get(GRAPH_NOTE, "")
             self.graph_file = self.parameter_file if self.text else self.graph_file

@@ -13,6 +13,8 @@ from ._model import Model, add_model
 from ._terminal import add_json, positive, print_json, print_table, printable, progress
 
 _PICTURES_AT_ONCE = 32
+#: How many classes are printed for a picture, if they have names.
+_NAMED_CLASSES = 5
 
 
 def numbers(text: str) -> list[float]:
@@ -48,7 +50,9 @@ def run(options: argparse.Namespace) -> None:
     has_pictures = any(isinstance(value, Pictures) for value in inputs.values())
     with util.np_shape(model.numpy_shapes):
         outputs = _outputs(model, inputs, options.batch_size or (_PICTURES_AT_ONCE if has_pictures else None))
-    best = {name: _best(name, value, options.top) for name, value in outputs.items()} if options.top else None
+    classes = model.card.classes if model.card else ()
+    top = options.top or (_NAMED_CLASSES if classes and has_pictures and not options.output else None)
+    best = {name: _best(name, value, top, classes) for name, value in outputs.items()} if top else None
     if options.output:
         arrays = [ndarray.array(value, dtype=value.dtype) for value in outputs.values()]
         _core.save_npz(options.output, arrays, list(outputs))
@@ -59,16 +63,20 @@ def run(options: argparse.Namespace) -> None:
     for name, value in outputs.items():
         print(printable(name), value.shape, value.dtype)
         if best is not None:
-            print_table([[f"{x['class']}: {x['score']:.6g}" for x in example] for example in best[name]])
+            print_table([[f"{x.get('name', x['class'])}: {x['score']:.6g}" for x in example] for example in best[name]])
         elif not options.output:
             print(value)
 
 
-def _best(name: str, scores: np.ndarray, count: int) -> list[list[dict[str, Any]]]:
+def _best(name: str, scores: np.ndarray, count: int, classes: tuple[str, ...]) -> list[list[dict[str, Any]]]:
     if scores.ndim < 2 or scores.size != scores.shape[0] * scores.shape[1]:
         raise MXNetError(f"--top needs a score for each example and class, but '{name}' has shape {scores.shape}")
     rows = scores.reshape(scores.shape[:2]).astype(float)
-    return [[{"class": int(at), "score": row[at]} for at in np.argsort(-row, kind="stable")[:count]] for row in rows]
+
+    def entry(row: np.ndarray, at: int) -> dict[str, Any]:
+        return {"class": int(at), "score": row[at]} | ({"name": classes[at]} if classes else {})
+
+    return [[entry(row, at) for at in np.argsort(-row, kind="stable")[:count]] for row in rows]
 
 
 def _outputs(model: Model, inputs: dict[str, Any], batch_size: int | None) -> dict[str, np.ndarray]:

@@ -4,8 +4,12 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .. import _core
+import numpy as np
+
+from .. import _core, ndarray
 from ..base import MXNetError
+from ..context import cpu
+from ..util import is_np_shape, np_shape
 from .utils import _brief_print_list
 
 
@@ -22,8 +26,16 @@ def read(filename: str | os.PathLike) -> dict[str, Any]:
 
 
 def without_roles(saved: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """Arrays by name, less the `arg:` or `aux:` that `export` and Module put first."""
-    return {name[4:] if name.startswith(("arg:", "aux:")) else name: array for name, array in dict(saved).items()}
+    """Arrays by name, less the `arg:` or `aux:` that `export` and Module put first. NumPy's become MXNet's."""
+    return {name[4:] if name.startswith(("arg:", "aux:")) else name: _converted(x) for name, x in dict(saved).items()}
+
+
+def _converted(array: Any) -> Any:
+    """A copy of one of NumPy's arrays of numbers, in its own type. Anything else stays as it is."""
+    if not isinstance(array, np.ndarray | np.generic) or array.dtype.kind not in "biuf":
+        return array
+    with np_shape(is_np_shape() or not array.ndim):
+        return ndarray.array(array, ctx=cpu(), dtype=array.dtype)
 
 
 def fill(
@@ -45,7 +57,9 @@ def fill(
     if not ignore_extra and (extra := [name for name in saved if name not in params]):
         faults.append(f"extra: {_brief_print_list(extra, 20)} (ignore_extra=True skips them)")
     for name, param in matched.items():
-        if misfit := param._misfit(saved[name], ctx, cast_dtype):
+        if not isinstance(saved[name], ndarray.NDArray):
+            faults.append(f"'{name}' is a {type(saved[name]).__name__}, but needs to be an array of numbers")
+        elif misfit := param._misfit(saved[name], ctx, cast_dtype):
             faults.append(f"'{name}' {misfit}")
     if faults:
         source = "the saved parameters do" if filename is None else f"'{filename}' does"

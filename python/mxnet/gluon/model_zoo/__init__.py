@@ -1,3 +1,3 @@
 """Well-known networks, and their published weights."""
 
-from . import model_store, vision
+from . import hub, model_store, vision

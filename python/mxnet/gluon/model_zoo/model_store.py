@@ -6,6 +6,7 @@ import zipfile
 from pathlib import Path
 
 from ...base import data_dir
+from .._download import DownloadError
 from ..utils import _get_repo_file_url, check_sha1, download
 
 __all__ = ["get_model_file", "purge"]
@@ -71,6 +72,9 @@ def get_model_file(name: str, root: str | os.PathLike | None = None) -> str:
         try:
             with zipfile.ZipFile(download(url, scratch)) as archive:
                 fetched = archive.extract(path.name, scratch)
+        except DownloadError as error:
+            advice = f"Fetch it in another way, and put the {path.name} that it holds in '{path.parent}'"
+            raise DownloadError(f"cannot download {url}: {error.__cause__}. {advice}") from error.__cause__
         except (zipfile.BadZipFile, KeyError) as error:
             raise ValueError(f"{url} is not an archive of {path.name}: {error}") from None
         if not check_sha1(fetched, _model_sha1[name]):

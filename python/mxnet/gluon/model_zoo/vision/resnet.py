@@ -9,9 +9,9 @@ from ..._kinds import classic
 from ._parts import Classifier, build, chain, conv, relu, stem, variant
 
 __all__ = [
-    "BasicBlockV1", "BasicBlockV2", "BottleneckV1", "BottleneckV2", "ResNetV1", "ResNetV2", "get_resnet", "resnet18_v1",
-    "resnet18_v2", "resnet34_v1", "resnet34_v2", "resnet50_v1", "resnet50_v2", "resnet101_v1", "resnet101_v2",
-    "resnet152_v1", "resnet152_v2",
+    "BasicBlockV1", "BasicBlockV2", "BottleneckV1", "BottleneckV1b", "BottleneckV2", "ResNetV1", "ResNetV2",
+    "get_resnet", "resnet18_v1", "resnet18_v2", "resnet34_v1", "resnet34_v2", "resnet50_v1", "resnet50_v2",
+    "resnet101_v1", "resnet101_v2", "resnet152_v1", "resnet152_v2",
 ]  # fmt: skip
 
 _NARROW, _WIDE = [64, 64, 128, 256, 512], [64, 256, 512, 1024, 2048]
@@ -23,6 +23,11 @@ resnet_spec = {
     101: ("bottle_neck", [3, 4, 23, 3], _WIDE),
     152: ("bottle_neck", [3, 8, 36, 3], _WIDE),
 }
+
+
+@classic
+def _rectified(F: Any, x: Any) -> Any:
+    return F.Activation(x, act_type="relu")
 
 
 class _Residual(nn.HybridBlock):
@@ -58,9 +63,8 @@ class BasicBlockV1(_Residual):
     def _wrap_shortcut(self, shortcut: nn.Conv2D) -> Any:
         return chain(shortcut, nn.BatchNorm())
 
-    @classic
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return F.Activation(self.body(x) + (x if self.downsample is None else self.downsample(x)), act_type="relu")
+        return _rectified(F, self.body(x) + (x if self.downsample is None else self.downsample(x)))
 
 
 class BottleneckV1(BasicBlockV1):
@@ -71,6 +75,13 @@ class BottleneckV1(BasicBlockV1):
         return [(channels // 4, 1, stride, True), (channels // 4, 3), (channels, 1, 1, True)]
 
 
+class BottleneckV1b(BasicBlockV1):
+    """`BottleneckV1` as torchvision and timm have it: with the stride on the convolution of size 3, and no biases."""
+
+    def _convolutions(self, channels: int, stride: int) -> list[tuple]:
+        return [(channels // 4, 1), (channels // 4, 3, stride), (channels, 1)]
+
+
 class BasicBlockV2(_Residual):
     """Two convolutions of size 3, each after BatchNorm and ReLU."""
 
@@ -79,12 +90,11 @@ class BasicBlockV2(_Residual):
             setattr(self, f"bn{number}", nn.BatchNorm())
             setattr(self, f"conv{number}", conv(*shape))
 
-    @classic
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         y = x
         number = 1
         while norm := self._children.get(f"bn{number}"):
-            y = F.Activation(norm(y), act_type="relu")
+            y = _rectified(F, norm(y))
             x = self.downsample(y) if number == 1 and self.downsample is not None else x
             y = self._children[f"conv{number}"](y)
             number = number + 1
