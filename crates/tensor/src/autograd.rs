@@ -27,7 +27,7 @@ pub type Head<'a> = (&'a Array, Option<&'a Array>);
 /// Computes the gradients of all the variables that the heads depend on, and stores them as each has asked.
 pub fn backward(heads: &[Head], retain: bool) -> Result {
     let ancestors = Ancestors::of(heads)?;
-    let variables: Vec<_> = ancestors.variables.iter().filter(|variable| variable.request != GradReq::Null).collect();
+    let variables: Vec<_> = ancestors.variables.iter().filter(|variable| variable.wants_gradient()).collect();
     ensure!(!variables.is_empty(), "the result depends on no array that has a gradient. Call attach_grad on an input");
     let targets: Vec<_> =
         variables.iter().map(|variable| (variable.grad_fn.clone(), &variable.grad, variable.request)).collect();
@@ -114,6 +114,7 @@ impl Ancestors {
                 }
             }
             if owned {
+                self.variables.extend(call.retained.lock().iter().map(|(_, variable)| variable.clone()));
                 self.calls.push(call);
             }
         }

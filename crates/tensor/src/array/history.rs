@@ -59,6 +59,20 @@ pub struct Variable {
     pub(crate) is_fresh: AtomicBool,
     /// As in MXNet, a variable that asks for no gradient is freed with the first graph that it is part of.
     pub(crate) is_freed: AtomicBool,
+    /// Whether its gradient has been given up. Graphs that were recorded before then pass over it too.
+    pub(crate) is_dropped: AtomicBool,
+}
+
+impl Variable {
+    pub(crate) fn new(grad_fn: GradFn, grad: ArrayData, request: GradReq) -> Arc<Self> {
+        let [is_fresh, is_freed, is_dropped]: [AtomicBool; 3] = Default::default();
+        Arc::new(Self { grad_fn, grad, request, is_fresh, is_freed, is_dropped })
+    }
+
+    /// Whether a backward pass stores its gradient.
+    pub(crate) fn wants_gradient(&self) -> bool {
+        self.request != GradReq::Null && !self.is_dropped.load(Relaxed)
+    }
 }
 
 /// A recorded call of an operator.
@@ -66,6 +80,8 @@ pub struct Call {
     op: Op,
     /// Gone after a backward pass that did not retain the graph.
     pub(crate) record: Mutex<Option<Record>>,
+    /// The results whose gradients are kept, by their positions.
+    pub(crate) retained: Mutex<Vec<(usize, Arc<Variable>)>>,
 }
 
 pub(crate) struct Record {
@@ -104,10 +120,9 @@ pub(crate) struct History {
 
 impl History {
     pub fn of_variable(grad: ArrayData, request: GradReq) -> Self {
-        let variable =
-            Variable { grad_fn: GradFn::leaf(), grad, request, is_fresh: false.into(), is_freed: false.into() };
+        let variable = Variable::new(GradFn::leaf(), grad, request);
         let grad_fn = (request != GradReq::Null).then(|| variable.grad_fn.clone());
-        Self { grad_fn, origin: Origin::Variable(Arc::new(variable)) }
+        Self { grad_fn, origin: Origin::Variable(variable) }
     }
 
     pub fn of_call(call: &Arc<Call>, output: usize, result: &Tensor) -> Self {
@@ -126,7 +141,7 @@ impl History {
 
 impl Call {
     pub(crate) fn new(op: Op, inputs: Origins, deferred: Vec<(ArrayData, Effect)>) -> Arc<Self> {
-        Arc::new(Self { op, record: Mutex::new(Some(Record { inputs, deferred })) })
+        Arc::new(Self { op, record: Mutex::new(Some(Record { inputs, deferred })), retained: Mutex::default() })
     }
 
     /// The operator.

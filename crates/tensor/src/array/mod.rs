@@ -14,12 +14,13 @@ pub(crate) use history::History;
 pub use history::{Call, GradReq, Origin, Origins, Variable};
 pub(crate) use locks::Locks;
 use parking_lot::Mutex;
-use remx_ir::{DType, Element, Layout, Result, Tuple, ensure};
+use remx_ir::{DType, Element, Layout, Result, Tuple, bail, ensure};
 use remx_runtime::Buffer;
 use smallvec::SmallVec;
 
 use crate::context::Context;
 use crate::placement;
+use crate::tape::GradFn;
 use crate::tensor::{Storage, Tensor};
 
 /// A few arrays.
@@ -101,18 +102,53 @@ impl Array {
 
     /// Makes this array a variable whose gradient goes to `grad`.
     pub fn mark_variable(&self, grad: &Self, request: GradReq) -> Result {
-        let [shape, given] = [self.shape(), grad.shape()];
-        ensure!(shape == given, "the gradient has shape {}, but its variable has {}", Tuple(&given), Tuple(&shape));
+        self.check_gradient(grad)?;
         self.set_history(History::of_variable(grad.data.clone(), request));
         Ok(())
     }
 
-    fn variable(&self) -> Option<Arc<Variable>> {
-        let Origin::Variable(variable) = self.origin()? else { return None };
-        Some(variable)
+    /// Has backward passes store the gradient of a recorded result in `grad`, on their way to what it came from.
+    pub fn retain_grad(&self, grad: &Self, request: GradReq) -> Result {
+        self.check_gradient(grad)?;
+        let Some(History { grad_fn, origin: Origin::Call(call, output) }) = self.history() else {
+            bail!("the array is not the result of a recorded call");
+        };
+        // The result of an operator that has no gradient joins the tape here.
+        let grad_fn = grad_fn.unwrap_or_else(GradFn::leaf);
+        {
+            let mut retained = call.retained.lock();
+            retained.retain(|(position, _)| *position != output);
+            retained.push((output, Variable::new(grad_fn.clone(), grad.data.clone(), request)));
+        }
+        self.set_history(History { grad_fn: Some(grad_fn), origin: Origin::Call(call, output) });
+        Ok(())
     }
 
-    /// The gradient array of a variable.
+    /// Gives up the gradient array, if there is one. No backward pass writes to it from now on.
+    pub fn drop_grad(&self) {
+        if let Some(variable) = self.variable() {
+            variable.is_dropped.store(true, Relaxed);
+        }
+    }
+
+    fn check_gradient(&self, grad: &Self) -> Result {
+        let [shape, given] = [self.shape(), grad.shape()];
+        ensure!(shape == given, "the gradient has shape {}, but its variable has {}", Tuple(&given), Tuple(&shape));
+        Ok(())
+    }
+
+    fn variable(&self) -> Option<Arc<Variable>> {
+        // A gradient that was retained outlives its graph.
+        let origin = self.history.lock().as_ref()?.origin.clone();
+        let variable = match origin {
+            Origin::Variable(variable) => variable,
+            Origin::Call(call, output) => call.retained.lock().iter().find(|entry| entry.0 == output)?.1.clone(),
+        };
+        let is_gone = variable.is_freed.load(Relaxed) || variable.is_dropped.load(Relaxed);
+        (!is_gone).then_some(variable)
+    }
+
+    /// The gradient array of a variable, or of a result that retains its gradient.
     pub fn grad(&self) -> Option<Self> {
         self.variable().map(|variable| variable.grad.clone().into())
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use remx_ir::{Error, Result, ensure, invalid};
 use remx_runtime::interrupt;
 use remx_runtime::profile::{Label, Subject};
+use smallvec::SmallVec;
 
 use super::plan::{Inputs, Planned, Results};
 use crate::array::{Array, ArrayData, Arrays, Call, History, Locks, Origins};
@@ -12,6 +13,7 @@ use crate::context::Context;
 use crate::effect::{Change, Effect};
 use crate::mode::Mode;
 use crate::operator::{Args, Definition, Op, Operator, Outputs, Signature, Site};
+use crate::tape::GradFn;
 use crate::tensor::Tensor;
 use crate::{fallible, placement, trace};
 
@@ -166,7 +168,14 @@ impl<'a> EagerCall<'a> {
                 return self.store(results, origins, locks);
             }
         }
-        let results = self.lower(values, locks)?;
+        let places: SmallVec<[_; 3]> = values.iter().filter_map(Tensor::grad_fn).map(GradFn::id).collect();
+        let mut results = self.lower(values, locks)?;
+        // An input that is passed on as it is needs a place of its own, or its gradient would count the input's other uses.
+        for output in results.outputs.iter_mut().flatten() {
+            if output.grad_fn().is_some_and(|grad_fn| places.contains(&grad_fn.id())) {
+                *output = output.clone().with_own_grad_fn();
+            }
+        }
         self.store(results, origins, locks)
     }
 

@@ -171,6 +171,12 @@ impl PyArray {
         Ok(self.array()?.is_recorded())
     }
 
+    /// Whether it is the result of a recorded call, and so no variable.
+    #[getter]
+    fn _is_result(&self) -> PyResult<bool> {
+        Ok(matches!(self.array()?.origin(), Some(remx::autograd::Origin::Call(..))))
+    }
+
     #[getter]
     fn _fresh_grad(&self) -> PyResult<bool> {
         Ok(self.array()?.has_fresh_grad())
@@ -191,6 +197,17 @@ impl PyArray {
         let array = self.array()?;
         let grad = Self::of(grad)?;
         guard(|| array.mark_variable(grad, GradReq::named(grad_req)?))
+    }
+
+    fn _retain_grad(&self, grad: &Object, grad_req: &str) -> PyResult<()> {
+        let array = self.array()?;
+        let grad = Self::of(grad)?;
+        guard(|| array.retain_grad(grad, GradReq::named(grad_req)?))
+    }
+
+    fn _drop_grad(&self) -> PyResult<()> {
+        self.array()?.drop_grad();
+        Ok(())
     }
 
     fn _grad<'py>(&self, py: Python<'py>, numpy: bool) -> PyResult<Option<Object<'py>>> {
