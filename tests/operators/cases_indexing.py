@@ -88,3 +88,11 @@ case(
     empty=[0],
 )
 case("_contrib_boolean_mask", [uniform(4, 2), [1, 0, 0, 1]], expect=lambda x, mask: x[mask != 0], empty=[0, 1])
+
+case(
+    "_contrib_dynamic_reshape",
+    [uniform(2, 3, 4), [0, -1]],
+    expect=lambda x, _: x.reshape(2, 12),
+    differs="It came with MXNet 2.0",
+)
+refusal("_contrib_dynamic_reshape", [uniform(2, 3), [[6]]], {}, "needs to be a vector")

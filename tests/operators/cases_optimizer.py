@@ -227,6 +227,7 @@ update("_sparse_adagrad_update", adagrad, [with_sparse_gradient(arrays(1))], ADA
 for inputs in arrays(0), with_sparse_gradient(arrays(0)):
     update("_contrib_group_adagrad_update", group_adagrad, [[*inputs, uniform(4, 1, low=0)]], ADAGRAD)
 
+FROM_2 = "It came with MXNet 2.0"
 RATES = [{"lr": lr, "wd": wd} for lr, wd in zip(LRS, WDS, strict=True)]
 ADAMW = BETAS | {"clip_gradient": LIMIT}
 BOUNDS = {"lower_bound": 0.5, "upper_bound": 1.5}
@@ -257,6 +258,14 @@ for mixed, mp in enumerate(("", "mp_")):
         differs = "MXNet overwrites grad with its scaled value" if scale == SCALE and not mixed else ""
         shared = [np.array([scale], dtype)]
         update(f"_{mp}adamw_update", rule, [arrays(2, mixed=mixed)], attrs, mixed, shared, differs=differs)
+        # With `eta`, this is the learning rate of `belief`.
+        attrs = attrs | {"lr": LR / 0.7}
+        rule = belief if scale == SCALE else rule
+        update(f"_{mp}adabelief_update", rule, [arrays(2, mixed=mixed)], attrs, mixed, shared, differs=FROM_2)
+    attrs = ADAMW | {"lrs": (LR, LR / 2), "wds": (WD, WD), "etas": (1, 2), "num_weights": 2}
+    groups = [arrays(2, shape, mixed) for shape in SHAPES]
+    shared = [np.array([SCALE], dtype)]
+    update(f"_multi_{mp}adabelief_update", belief, groups, attrs, mixed, shared, ({}, {}), differs=FROM_2)
 
 for r1, r2, ratio in (1.0, 4.0, 0.25), (3.0, 2.0, 0.75), (0.1, 2.0, 0.25), (1.0, 0.0, 1.0):
     inputs = [*arrays(0), [r1], [r2]]

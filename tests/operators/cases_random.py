@@ -11,6 +11,7 @@ DISTRIBUTIONS = {
     "gamma": (lambda alpha, beta: stats.gamma(alpha, scale=beta), {"alpha": [0.3, 1, 9], "beta": [2, 1, 0.5]}),
     "exponential": (lambda lam: stats.expon(scale=1 / lam), {"lam": [0.25, 4]}),
     "poisson": (stats.poisson, {"lam": [0.5, 9, 10, 75, 1e5]}),
+    "binomial": (stats.binom, {"n": [1, 12, 5000], "p": [0.5, 0.9, 0.25]}),
     "negative_binomial": (stats.nbinom, {"k": [1, 20], "p": [0.75, 0.25]}),
     "generalized_negative_binomial": (
         lambda mu, alpha: stats.nbinom(1 / alpha, 1 / (1 + mu * alpha)),
@@ -27,6 +28,9 @@ for name, (law, parameters) in DISTRIBUTIONS.items():
     attrs = {"shape": (40, 50), "dtype": "float64"}
     case(f"_sample_{name}", arrays, attrs, distribution=law(*(x[:, None, None] for x in arrays)), varied=())
     case(f"_sample_{name}", arrays, check=lambda y, x, *_: np.testing.assert_equal(y.shape, x.shape), varied=())
+    if name == "binomial":
+        # It has no operator for its density.
+        continue
 
     parameters = [x[:2] for x in arrays]
     samples = law(*(x[:, None] for x in parameters)).ppf(uniform(2, 3, low=0.2, high=0.8))

@@ -79,8 +79,22 @@ impl Operator for LeastSquares {
         let a = given[0].to_real()?;
         let b = given[1].to_real()?;
         let [rows, columns] = given[0].dims("A")?;
-        let fits = a.size() > 0 && matches!(*b.shape(), [len] | [len, _] if len == rows);
+        let fits = matches!(*b.shape(), [len] | [len, _] if len == rows);
         ensure!(fits, "A of shape {} and B of shape {} form no equations", Tuple(a.shape()), Tuple(b.shape()));
+        let dtype = floating(given[0].dtype());
+        let x_shape = [&[columns], &b.shape()[1..]].concat();
+        if a.size() == 0 {
+            // With no unknowns, all of `B` is the error.
+            let errors = b.flatten_from(1)?.map(|b| b.square())?.sum(&[0])?.flatten()?;
+            let errors = errors.narrow(0, 0, if rows > columns { errors.size() } else { 0 })?;
+            let rank = Tensor::zeros(DType::I64, &[])?;
+            return Ok(smallvec![
+                Tensor::zeros(dtype, &x_shape)?,
+                errors.cast(dtype)?,
+                rank,
+                Tensor::zeros(dtype, &[0])?
+            ]);
+        }
         let share = if self.new_default {
             noise_level(&a)
         } else if self.rcond < 0.0 {
@@ -97,8 +111,7 @@ impl Operator for LeastSquares {
         let errors = a.matmul(&x)?.zip(&targets, |fit, target| (fit - target).square())?.sum(&[0])?.flatten()?;
         let has_errors = rows > columns && rank.item::<i64>()? == columns as i64;
         let errors = errors.narrow(0, 0, if has_errors { errors.size() } else { 0 })?;
-        let x = x.reshape(&[&[columns], &b.shape()[1..]].concat())?;
-        let dtype = floating(given[0].dtype());
+        let x = x.reshape(&x_shape)?;
         Ok(smallvec![x.cast(dtype)?, errors.cast(dtype)?, rank, s.cast(dtype)?])
     }
 

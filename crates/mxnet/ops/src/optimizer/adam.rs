@@ -24,8 +24,8 @@ impl Moments {
     }
 
     /// The weight and the averages after a step of Adam.
-    fn adam<'p>(self, [w, g, mean, var]: [Expr<'p>; 4], lr: f64, penalty: [f64; 3]) -> [Expr<'p>; 3] {
-        let [mean, var] = self.advance(penalized(w, g, penalty), mean, var);
+    fn adam<'p>(self, [w, g, mean, var]: [Expr<'p>; 4], lr: f64, penalty: [f64; 3], mxnet2: bool) -> [Expr<'p>; 3] {
+        let [mean, var] = self.advance(penalized(w, g, penalty, mxnet2), mean, var);
         [w - lr * self.ratio(mean, var), mean, var]
     }
 
@@ -34,36 +34,58 @@ impl Moments {
         step.with_only("rescale_grad")?.run(|[w, g, mean, var, scale]| {
             let [new_mean, new_var] = self.advance(clipped(g * scale, clip_gradient), mean, var);
             let new = w - eta * decayed(lr * self.ratio(new_mean, new_var), w, wd);
-            let usable = scale.ne(0.0) * scale.abs().lt(f64::INFINITY);
-            [usable.select(new, w), usable.select(new_mean, mean), usable.select(new_var, var)]
+            unless_dropped(scale, [new, new_mean, new_var], [w, mean, var])
+        })
+    }
+
+    /// The weight and the averages after a step of AdaBelief.
+    fn belief<'p>(self, [w, g, mean, var]: [Expr<'p>; 4], lr: f64) -> [Expr<'p>; 3] {
+        let mean = averaged(mean, g, self.beta1);
+        let var = averaged(var, (g - mean).square(), self.beta2) + self.epsilon;
+        [w - lr * self.ratio(mean, var), mean, var]
+    }
+
+    /// A step of AdaBelief whose scale is an input, as that of AdamW is.
+    fn scaled_belief(self, step: Step, [lr, wd, eta]: [f64; 3], clip_gradient: f64) -> Result<Outcome> {
+        step.with_only("rescale_grad")?.run(|[w, g, mean, var, scale]| {
+            let g = penalized(w, g * scale, [wd, 1.0, clip_gradient], false);
+            unless_dropped(scale, self.belief([w, g, mean, var], eta * lr), [w, mean, var])
         })
     }
 }
 
-/// The gradient as most of MXNet's adaptive rules take it: the decay is added before the limit applies.
-pub fn penalized<'p>(w: Expr<'p>, g: Expr<'p>, [wd, rescale_grad, clip_gradient]: [f64; 3]) -> Expr<'p> {
-    clipped(decayed(scaled(g, rescale_grad), w, wd), clip_gradient)
+/// The new values, or the old ones if the gradient's scale is zero or not finite.
+fn unless_dropped<'p>(scale: Expr<'p>, new: [Expr<'p>; 3], old: [Expr<'p>; 3]) -> [Expr<'p>; 3] {
+    let usable = scale.ne(0.0) * scale.abs().lt(f64::INFINITY);
+    std::array::from_fn(|at| usable.select(new[at], old[at]))
+}
+
+/// The gradient as most adaptive rules take it. MXNet 1.9 adds the decay before the limit applies, and 2.0 after.
+pub fn penalized<'p>(w: Expr<'p>, g: Expr<'p>, [wd, rescale_grad, clip_gradient]: [f64; 3], mxnet2: bool) -> Expr<'p> {
+    let g = scaled(g, rescale_grad);
+    if mxnet2 { decayed(clipped(g, clip_gradient), w, wd) } else { clipped(decayed(g, w, wd), clip_gradient) }
 }
 
 update! {
     /// A step of Adam: `weight - lr · mean / (√var + epsilon)`. The caller folds the correction of bias into `lr`.
     adam_update (weight, grad, mut mean, mut var);
     (lr, beta1 = 0.9, beta2 = 0.999, epsilon = 1e-8, wd = 0.0, rescale_grad = 1.0, clip_gradient = -1.0,
-     lazy_update = true) =>
+     lazy_update = true, mxnet2 = false) =>
     move |step| step.lazy(lazy_update)?.run(|operands| {
-        Moments { beta1, beta2, epsilon }.adam(operands, lr, [wd, rescale_grad, clip_gradient])
+        Moments { beta1, beta2, epsilon }.adam(operands, lr, [wd, rescale_grad, clip_gradient], mxnet2)
     })
 }
 
 update! {
     /// `adam_update` for several dense weights. MXNet has no such operator.
     _multi_adam_update (weight, grad, mut mean, mut var);
-    (lrs, beta1 = 0.9, beta2 = 0.999, epsilon = 1e-8, wds, rescale_grad = 1.0, clip_gradient = -1.0, num_weights = 1)
-    for num_weights =>
+    (lrs, beta1 = 0.9, beta2 = 0.999, epsilon = 1e-8, wds, rescale_grad = 1.0, clip_gradient = -1.0, num_weights = 1,
+     mxnet2 = false) for num_weights =>
     move |step| {
         let lr = step.own("lrs", &lrs)?;
         let wd = step.own("wds", &wds)?;
-        step.run(|operands| Moments { beta1, beta2, epsilon }.adam(operands, lr, [wd, rescale_grad, clip_gradient]))
+        let moments = Moments { beta1, beta2, epsilon };
+        step.run(|operands| moments.adam(operands, lr, [wd, rescale_grad, clip_gradient], mxnet2))
     }
 }
 
@@ -92,19 +114,38 @@ update! {
     _belief_update (weight, grad, mut mean, mut var);
     (lr, beta1 = 0.9, beta2 = 0.999, epsilon = 1e-6, wd = 0.0, rescale_grad = 1.0, clip_gradient = -1.0) =>
     move |step| step.run(|[w, g, mean, var]| {
-        let g = penalized(w, g, [wd, rescale_grad, clip_gradient]);
-        let mean = averaged(mean, g, beta1);
-        let var = averaged(var, (g - mean).square(), beta2) + epsilon;
-        [w - lr * Moments { beta1, beta2, epsilon }.ratio(mean, var), mean, var]
+        let g = penalized(w, g, [wd, rescale_grad, clip_gradient], false);
+        Moments { beta1, beta2, epsilon }.belief([w, g, mean, var], lr)
     })
+}
+
+update! {
+    /// A step of AdaBelief, scaled by `eta`. It is skipped if `rescale_grad` is 0 or not finite.
+    _adabelief_update (weight, grad, mut mean, mut var, shared rescale_grad),
+    _mp_adabelief_update (weight, grad, mut mean, mut var, mut weight32, shared rescale_grad);
+    (lr, beta1 = 0.9, beta2 = 0.999, epsilon = 1e-8, wd = 0.0, eta, clip_gradient = -1.0) =>
+    move |step| Moments { beta1, beta2, epsilon }.scaled_belief(step, [lr, wd, eta], clip_gradient)
+}
+
+update! {
+    /// `_adabelief_update` or its `mp_` form for several weights, with `rescale_grad` as the last input.
+    _multi_adabelief_update (weight, grad, mut mean, mut var, shared rescale_grad),
+    _multi_mp_adabelief_update (weight, grad, mut mean, mut var, mut weight32, shared rescale_grad);
+    (lrs, beta1 = 0.9, beta2 = 0.999, epsilon = 1e-8, wds, etas, clip_gradient = -1.0, num_weights = 1)
+    for num_weights =>
+    move |step| {
+        let rates = [step.own("lrs", &lrs)?, step.own("wds", &wds)?, step.own("etas", &etas)?];
+        Moments { beta1, beta2, epsilon }.scaled_belief(step, rates, clip_gradient)
+    }
 }
 
 update! {
     /// A step of Adamax, which divides by the largest recent gradient. The caller corrects the bias in `lr`.
     _adamax_update (weight, grad, mut mean, mut peak);
-    (lr, beta1 = 0.9, beta2 = 0.999, epsilon = 0.0, wd = 0.0, rescale_grad = 1.0, clip_gradient = -1.0) =>
+    (lr, beta1 = 0.9, beta2 = 0.999, epsilon = 0.0, wd = 0.0, rescale_grad = 1.0, clip_gradient = -1.0,
+     mxnet2 = false) =>
     move |step| step.run(|[w, g, mean, peak]| {
-        let g = penalized(w, g, [wd, rescale_grad, clip_gradient]);
+        let g = penalized(w, g, [wd, rescale_grad, clip_gradient], mxnet2);
         let mean = averaged(mean, g, beta1);
         let peak = (beta2 * peak).max(g.abs());
         [w - lr * mean / (peak + epsilon), mean, peak]
@@ -115,10 +156,10 @@ update! {
     /// A step of Adam with Nesterov's momentum, along a blend of the gradient and its average.
     _nadam_update (weight, grad, mut mean, mut var);
     (lr, t, grad_share, mean_share, beta1 = 0.9, beta2 = 0.999, epsilon = 1e-8, wd = 0.0, rescale_grad = 1.0,
-     clip_gradient = -1.0) =>
+     clip_gradient = -1.0, mxnet2 = false) =>
     move |step| step.run(|[w, g, mean, var]| {
         let moments = Moments { beta1, beta2, epsilon };
-        let g = penalized(w, g, [wd, rescale_grad, clip_gradient]);
+        let g = penalized(w, g, [wd, rescale_grad, clip_gradient], mxnet2);
         let [mean, var] = moments.advance(g, mean, var);
         [w - lr * moments.ratio(grad_share * g + mean_share * mean, var / (1.0 - beta2.powf(t))), mean, var]
     })
@@ -127,9 +168,10 @@ update! {
 update! {
     /// A step of Follow the Moving Leader.
     ftml_update (weight, grad, mut d, mut v, mut z);
-    (lr, beta1 = 0.6, beta2 = 0.999, epsilon = 1e-8, t, wd = 0.0, rescale_grad = 1.0, clip_grad = -1.0) =>
+    (lr, beta1 = 0.6, beta2 = 0.999, epsilon = 1e-8, t, wd = 0.0, rescale_grad = 1.0, clip_grad = -1.0,
+     mxnet2 = false) =>
     move |step| step.run(|[w, g, old_d, v, z]| {
-        let g = penalized(w, g, [wd, rescale_grad, clip_grad]);
+        let g = penalized(w, g, [wd, rescale_grad, clip_grad], mxnet2);
         let v = averaged(v, g.square(), beta2);
         let d = (1.0 - beta1.powf(t)) / lr * ((v / (1.0 - beta2.powf(t))).sqrt() + epsilon);
         let z = averaged(z, g, beta1) - (d - beta1 * old_d) * w;

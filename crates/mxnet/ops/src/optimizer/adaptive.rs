@@ -5,26 +5,38 @@ use super::step::{rows_of, with_rows};
 use super::{averaged, clipped, decayed, scaled};
 use crate::prelude::*;
 
+/// The root of a sum of squares, kept from zero. MXNet 1.9 adds `epsilon` under the root, and 2.0 to it.
+fn root(squares: Expr<'_>, epsilon: f64, mxnet2: bool) -> Expr<'_> {
+    if mxnet2 { squares.sqrt() + epsilon } else { (squares + epsilon).sqrt() }
+}
+
+/// The decay that is added to the gradient, as in MXNet 2.0, and that which is added to the step.
+fn decays(wd: f64, mxnet2: bool) -> [f64; 2] {
+    if mxnet2 { [wd, 0.0] } else { [0.0, wd] }
+}
+
 update! {
     /// A step of AdaGrad: `history += grad²`, then `weight - lr · (grad / √(history + epsilon) + wd · weight)`.
     _sparse_adagrad_update (weight, grad, mut history);
-    (lr, epsilon = 1e-7, wd = 0.0, rescale_grad = 1.0, clip_gradient = -1.0) =>
+    (lr, epsilon = 1e-7, wd = 0.0, rescale_grad = 1.0, clip_gradient = -1.0, mxnet2 = false) =>
     // Without decay, a row that has no gradient stays as it is.
     move |step| step.lazy(wd == 0.0)?.run(|[w, g, history]| {
-        let g = clipped(scaled(g, rescale_grad), clip_gradient);
+        let [before, after] = decays(wd, mxnet2);
+        let g = penalized(w, g, [before, rescale_grad, clip_gradient], mxnet2);
         let history = history + g.square();
-        [w - lr * decayed(g / (history + epsilon).sqrt(), w, wd), history]
+        [w - lr * decayed(g / root(history, epsilon, mxnet2), w, after), history]
     })
 }
 
 update! {
     /// A step of RMSProp, which divides the gradient by the root of its average square.
     rmsprop_update (weight, grad, mut n);
-    (lr, gamma1 = 0.95, epsilon = 1e-8, wd = 0.0, rescale_grad = 1.0, clip_gradient = -1.0, clip_weights = -1.0) =>
+    (lr, gamma1 = 0.95, epsilon = 1e-8, wd = 0.0, rescale_grad = 1.0, clip_gradient = -1.0, clip_weights = -1.0,
+     mxnet2 = false) =>
     move |step| step.run(|[w, g, n]| {
-        let g = penalized(w, g, [wd, rescale_grad, clip_gradient]);
+        let g = penalized(w, g, [wd, rescale_grad, clip_gradient], mxnet2);
         let n = averaged(n, g.square(), gamma1);
-        [clipped(w - lr * g / (n + epsilon).sqrt(), clip_weights), n]
+        [clipped(w - lr * g / root(n, epsilon, mxnet2), clip_weights), n]
     })
 }
 
@@ -32,9 +44,9 @@ update! {
     /// A step of Graves's RMSProp, which divides by the gradient's standard deviation and has momentum.
     rmspropalex_update (weight, grad, mut n, mut g, mut delta);
     (lr, gamma1 = 0.95, gamma2 = 0.9, epsilon = 1e-8, wd = 0.0, rescale_grad = 1.0, clip_gradient = -1.0,
-     clip_weights = -1.0) =>
+     clip_weights = -1.0, mxnet2 = false) =>
     move |step| step.run(|[w, g, n, mean, delta]| {
-        let g = penalized(w, g, [wd, rescale_grad, clip_gradient]);
+        let g = penalized(w, g, [wd, rescale_grad, clip_gradient], mxnet2);
         let n = averaged(n, g.square(), gamma1);
         let mean = averaged(mean, g, gamma1);
         // Rounding can take the variance of a steady gradient below zero.
@@ -46,12 +58,13 @@ update! {
 update! {
     /// A step of AdaDelta, whose size follows the ratio of past steps to past gradients.
     _adadelta_update (weight, grad, mut grads, mut steps);
-    (rho = 0.9, epsilon = 1e-5, wd = 0.0, rescale_grad = 1.0, clip_gradient = -1.0) =>
+    (rho = 0.9, epsilon = 1e-5, wd = 0.0, rescale_grad = 1.0, clip_gradient = -1.0, lr = 1.0, mxnet2 = false) =>
     move |step| step.run(|[w, g, grads, steps]| {
-        let g = clipped(scaled(g, rescale_grad), clip_gradient);
+        let [before, after] = decays(wd, mxnet2);
+        let g = penalized(w, g, [before, rescale_grad, clip_gradient], mxnet2);
         let grads = averaged(grads, g.square(), rho);
         let delta = (steps + epsilon).sqrt() / (grads + epsilon).sqrt() * g;
-        [w - decayed(delta, w, wd), grads, averaged(steps, delta.square(), rho)]
+        [w - decayed(scaled(delta, lr), w, after), grads, averaged(steps, delta.square(), rho)]
     })
 }
 
@@ -85,6 +98,9 @@ struct GroupAdaGrad {
     #[doc = meaning!(epsilon)]
     #[attr(default = 1e-5)]
     epsilon: f64,
+    /// Follow MXNet 2.0's rule, which adds `epsilon` to the root and not under it.
+    #[attr(default = false)]
+    mxnet2: bool,
 }
 
 impl Operator for GroupAdaGrad {
@@ -96,7 +112,7 @@ impl Operator for GroupAdaGrad {
         let grad = grad.map(|g| clipped(scaled(g, self.rescale_grad), self.clip_gradient))?;
         let history = rows_of(&args[2], rows)?.add(&grad.map(|g| g.square())?.mean(&[1])?)?;
         let inputs = [&rows_of(&args[0], rows)?, &grad, &history];
-        let weight = map(inputs, |[w, g, history]| w - self.lr * g / (history + self.epsilon).sqrt())?;
+        let weight = map(inputs, |[w, g, history]| w - self.lr * g / root(history, self.epsilon, self.mxnet2))?;
         args.change(2, &with_rows(&args[2], rows, history)?, Change::Replace);
         Ok(with_rows(&args[0], rows, weight)?.into())
     }

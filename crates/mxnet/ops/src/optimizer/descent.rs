@@ -111,12 +111,12 @@ update! {
     /// A step with Nesterov's momentum, which looks one step of the momentum ahead.
     nag_mom_update (weight, grad, mut mom),
     mp_nag_mom_update (weight, grad, mut mom, mut weight32);
-    (lr, momentum = 0.0, wd = 0.0, rescale_grad = 1.0, clip_gradient = -1.0) =>
+    (lr, momentum = 0.0, wd = 0.0, rescale_grad = 1.0, clip_gradient = -1.0, mxnet2 = false) =>
     move |step| step.run(|[w, g, mom]| {
         let pull = |w| Descent(rescale_grad, clip_gradient).pull(w, g, lr, wd);
         let new = w + momentum * (momentum * mom - pull(w)) - pull(w);
-        // In MXNet the momentum takes its decay from the weight that has just been written.
-        [new, momentum * mom - pull(new)]
+        // In MXNet 1.9 the momentum takes its decay from the weight that has just been written.
+        [new, momentum * mom - pull(if mxnet2 { w } else { new })]
     })
 }
 
@@ -138,26 +138,33 @@ update! {
 }
 
 /// The pull of delay-compensated descent, which adds an estimate of how the gradient changed since `previous`.
-fn compensated<'p>([w, g, previous]: [Expr<'p>; 3], descent: Descent, [lr, wd, lamda]: [f64; 3]) -> Expr<'p> {
-    let g = descent.pull(w, g, 1.0, 0.0);
-    lr * (decayed(g, w, wd) + lamda * g.square() * (w - previous))
+fn compensated<'p>(
+    [w, g, previous]: [Expr<'p>; 3],
+    descent: Descent,
+    [lr, wd, lamda]: [f64; 3],
+    mxnet2: bool,
+) -> Expr<'p> {
+    let bare = descent.pull(w, g, 1.0, 0.0);
+    let g = decayed(bare, w, wd);
+    let slope = if mxnet2 { g } else { bare };
+    lr * (g + lamda * slope.square() * (w - previous))
 }
 
 update! {
     /// A step of descent that makes up for the gradient being that of an earlier weight.
     _dcasgd_update (weight, grad, mut previous);
-    (lr, lamda = 0.04, wd = 0.0, rescale_grad = 1.0, clip_gradient = -1.0) =>
+    (lr, lamda = 0.04, wd = 0.0, rescale_grad = 1.0, clip_gradient = -1.0, mxnet2 = false) =>
     move |step| step.run(|[w, g, previous]| {
-        [w - compensated([w, g, previous], Descent(rescale_grad, clip_gradient), [lr, wd, lamda]), w]
+        [w - compensated([w, g, previous], Descent(rescale_grad, clip_gradient), [lr, wd, lamda], mxnet2), w]
     })
 }
 
 update! {
     /// `_dcasgd_update` with momentum.
     _dcasgd_mom_update (weight, grad, mut mom, mut previous);
-    (lr, momentum = 0.0, lamda = 0.04, wd = 0.0, rescale_grad = 1.0, clip_gradient = -1.0) =>
+    (lr, momentum = 0.0, lamda = 0.04, wd = 0.0, rescale_grad = 1.0, clip_gradient = -1.0, mxnet2 = false) =>
     move |step| step.run(|[w, g, mom, previous]| {
-        let pull = compensated([w, g, previous], Descent(rescale_grad, clip_gradient), [lr, wd, lamda]);
+        let pull = compensated([w, g, previous], Descent(rescale_grad, clip_gradient), [lr, wd, lamda], mxnet2);
         let [new, mom] = coast(w, mom, momentum, pull);
         [new, mom, w]
     })

@@ -55,7 +55,11 @@ macro_rules! update {
     (@count) => { None };
     (@count $count:expr) => { Some($count) };
     (@shown) => { None };
-    (@shown $default:literal) => { Some(if let b"true" = stringify!($default).as_bytes() { "True" } else { stringify!($default) }) };
+    (@shown $default:literal) => { Some(match stringify!($default).as_bytes() {
+        b"true" => "True",
+        b"false" => "False",
+        _ => stringify!($default),
+    }) };
     (@read $attrs:ident $attr:ident) => { $attrs.require(stringify!($attr))? };
     (@read $attrs:ident $attr:ident $default:literal) => { $attrs.get(stringify!($attr))?.unwrap_or($default) };
 }
@@ -82,6 +86,7 @@ glossary! {
     clip_gradient | clip_grad: f64 = "The largest size of an element of the gradient. A negative value means no limit.";
     clip_weights: f64 = "The largest size of an element of the weight. A negative value means no limit.";
     lazy_update: bool = "With a row-sparse gradient, update only its rows.";
+    mxnet2: bool = "Follow MXNet 2.0's rule, which adds the decay to the clipped gradient before all else.";
     momentum | gamma2: f64 = "The share of the last step that is repeated.";
     beta1: f64 = "The share of the average gradient that is kept.";
     beta2 | gamma1 | rho: f64 = "The share of the average square that is kept.";

@@ -190,6 +190,25 @@ distributions! {
         each("sample_poisson", shape, [&mean], |stream, [mean]| stream.poisson(mean))
     };
 
+    /// Samples of how many of `n` trials succeed, as floating-point numbers.
+    _random_binomial | random_binomial, _random_binomial_like, _sample_binomial | sample_binomial;
+    /// The number of trials.
+    n / n = 1.0,
+    /// The probability that a trial succeeds.
+    p / p = 0.5,
+    |_, shape| {
+        let n = Domain::NotNegative.check_parameter(n, "n")?;
+        let p = Domain::Probability.check_parameter(p, "p")?;
+        each("sample_binomial", shape, [&n, &p], |stream, [n, p]| {
+            if !n.is_finite() || p.is_nan() {
+                return f64::NAN;
+            }
+            let mut counts = [0; 2];
+            stream.multinomial(n as i64, &[p], 1.0, &mut counts);
+            counts[0] as f64
+        })
+    };
+
     /// Samples of how many trials fail before `k` have succeeded, as floating-point numbers.
     _random_negative_binomial | random_negative_binomial, _random_negative_binomial_like,
     _sample_negative_binomial | sample_negative_binomial;

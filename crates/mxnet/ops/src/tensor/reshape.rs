@@ -281,3 +281,20 @@ impl Operator for SwapAxis {
         facts.require(0, swapped(facts.output(0)))
     }
 }
+
+/// `Reshape`, with the new shape and its codes as an input.
+#[derive(Attrs)]
+#[op("_contrib_dynamic_reshape", inputs(data, shape(dtype = Any)))]
+struct DynamicReshape {}
+
+impl Operator for DynamicReshape {
+    fn lower(&self, args: &Args) -> Result<Outputs> {
+        ensure!(args[1].rank() == 1, "shape needs to be a vector, but has shape {}", Tuple(args[1].shape()));
+        let shape = List::from_vec(args[1].to_vec()?);
+        Reshape { shape, reverse: false, target_shape: List::new(), keep_highest: false }.lower(args)
+    }
+
+    fn is_opaque(&self) -> bool {
+        true
+    }
+}
