@@ -1,6 +1,9 @@
 import mxnet as mx
 import pytest
 
+# Tests in the styles of both releases share this process, and would get the warnings that are meant for one program.
+mx.set_defaults("1.9")
+
 
 @pytest.fixture(autouse=True)
 def no_error_goes_unseen():

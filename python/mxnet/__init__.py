@@ -24,7 +24,9 @@ _threads.configure()
 from . import autograd, base, context, ndarray, random, symbol
 from . import ndarray as nd
 from . import symbol as sym
+from ._internal import defaults as _defaults
 from ._internal import pickle_paths as _pickle_paths
+from ._internal.defaults import DefaultsWarning, set_defaults
 from .attribute import AttrScope
 from .base import MXNetError
 from .context import Context, cpu, cpu_pinned, current_context, gpu, num_gpus
@@ -47,12 +49,15 @@ _lazy.standard_submodules("multiprocessing", "connection", "pool", "queues", "ut
 _lazy.standard_submodules("urllib", "error", "parse", "request")
 
 # MXNet 2.0's names.
-device, Device, current_device = context, Context, current_context
+Device, current_device = Context, current_context
+_lazy.aliases(__name__, device=context)
 
 #: The release of MXNet that programs can expect. Libraries check it.
 __version__ = "1.9.1"
 #: The release of remx itself.
 __remx_version__: str = _core.__version__
+
+_defaults.configure()
 
 __getattr__ = _lazy.submodules(
     __name__,

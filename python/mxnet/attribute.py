@@ -25,3 +25,8 @@ class AttrScope(Scoped):
     def __enter__(self) -> Self:
         self._attr = self._active().get(self._attr)
         return super().__enter__()
+
+
+def current() -> AttrScope:
+    """The scope of the innermost `with` block on this thread."""
+    return AttrScope._active()

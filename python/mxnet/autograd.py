@@ -80,7 +80,10 @@ def mark_variables(variables: Any, gradients: Any, grad_reqs: Any = "write") -> 
     _check_lengths(variables=variables, gradients=gradients)
     _check_lengths(variables=variables, grad_reqs=requests)
     for variable, gradient, request in zip(variables, gradients, requests, strict=True):
-        variable._mark_variable(gradient, request)
+        if variable._retains_grad():
+            variable._retain_grad(gradient, request)
+        else:
+            variable._mark_variable(gradient, request)
 
 
 def _pairs(heads: Any, head_grads: Any) -> list[tuple]:

@@ -66,7 +66,7 @@ class Executor:
                 raise TypeError(f"group2ctx needs a Context for '{group}', not {type(place)}")
         self._symbol = symbol
         self._group2ctx = group2ctx
-        self._ctx = ctx
+        self._ctx = self._device = ctx
         self._grad_req = grad_req
         self._arg_names = symbol.list_arguments()
         self._aux_names = symbol.list_auxiliary_states()

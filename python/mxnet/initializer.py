@@ -499,14 +499,73 @@ class FusedRNN(Initializer):
         layers = self._layers
         directions = "lr" if layers["bidirectional"] else "l"
         layout = FlatLayout(layers["mode"], layers["num_hidden"], layers["num_layers"], directions)
-        # The pieces are views of this copy, so a failure leaves `arr` as it was.
-        flat = arr.as_nd_ndarray().copy()
-        pieces = layout.split(flat, by_gate=True)
-        if pieces is None:
-            raise ValueError(f"'{name}' has {arr.size} elements, which fits no size of input")
-        for key, piece in pieces.items():
+
+        def fill(key: str, piece: Any) -> None:
             if key.endswith("_f_bias"):
                 _fill(piece, self._layers["forget_bias"])
             else:
                 (self._init or name.global_init)(InitDesc(key, global_init=name.global_init), piece)
-        _fill(arr, flat)
+
+        _fill_pieces(name, arr, layout, True, fill)
+
+
+@register
+class RNNFused(Initializer):
+    """Fills the flat parameter of a recurrent layer part by part. A part with no initializer takes the model's.
+
+    Parameters
+    ----------
+    mode
+        `'rnn_relu'`, `'rnn_tanh'`, `'lstm'` or `'gru'`.
+    num_layers, state_size, bidirectional, projection_size
+        Those of the layer.
+    i2h_weight_initializer, h2h_weight_initializer, i2h_bias_initializer, h2h_bias_initializer, h2r_weight_initializer
+        What fills each kind of part.
+    """
+
+    def __init__(
+        self,
+        mode: str,
+        num_layers: int,
+        state_size: int,
+        bidirectional: bool = False,
+        projection_size: int | None = None,
+        i2h_weight_initializer: Any = None,
+        h2h_weight_initializer: Any = None,
+        i2h_bias_initializer: Any = None,
+        h2h_bias_initializer: Any = None,
+        h2r_weight_initializer: Any = None,
+    ) -> None:
+        self._layout = FlatLayout(mode, state_size, num_layers, "lr" if bidirectional else "l", projection_size or None)
+        self._parts = {
+            "i2h_weight": i2h_weight_initializer,
+            "h2h_weight": h2h_weight_initializer,
+            "i2h_bias": i2h_bias_initializer,
+            "h2h_bias": h2h_bias_initializer,
+            "h2r_weight": h2r_weight_initializer,
+        }
+        sizes = {"num_layers": num_layers, "state_size": state_size, "projection_size": projection_size}
+        texts = {f"{part}_initializer": init and create(init).dumps() for part, init in self._parts.items()}
+        super().__init__(mode=mode, bidirectional=bidirectional, **sizes, **texts)
+
+    def _init_weight(self, name: InitDesc, arr: Any) -> None:
+        shared = getattr(name, "global_init", None)
+        if shared is None or shared is self:
+            shared = Uniform()
+
+        def fill(key: str, piece: Any) -> None:
+            shared(InitDesc(key, {"__init__": self._parts[key.partition("_")[2]]}), piece)
+
+        _fill_pieces(name, arr, self._layout, False, fill)
+
+
+def _fill_pieces(name: str, arr: Any, layout: FlatLayout, by_gate: bool, fill: Callable[[str, Any], None]) -> None:
+    """Fills a flat array of a recurrent layer's parameters, one part or one gate at a time."""
+    # The pieces are views of this copy, so a failure leaves `arr` as it was.
+    flat = arr.as_nd_ndarray().copy()
+    pieces = layout.split(flat, by_gate)
+    if pieces is None:
+        raise ValueError(f"'{name}' has {arr.size} elements, which fits no size of input")
+    for key, piece in pieces.items():
+        fill(key, piece)
+    _fill(arr, flat)

@@ -30,3 +30,8 @@ class Prefix(NameManager):
     def get(self, name: str | None, hint: str) -> str:
         """The prefix, then the name that `NameManager` gives."""
         return self._prefix + super().get(name, hint)
+
+
+def current() -> NameManager:
+    """The manager of the innermost `with` block on this thread."""
+    return NameManager._active()

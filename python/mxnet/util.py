@@ -163,6 +163,13 @@ def setenv(name: str, value: str | None) -> None:
         os.environ[name] = value
 
 
+def set_flush_denorms(value: bool) -> bool:
+    """Asks that subnormal numbers be kept, as they always are, and returns the setting before."""
+    if value:
+        raise NotImplementedError("remx cannot be made to flush subnormal numbers to zero")
+    return False
+
+
 def get_gpu_count() -> int:
     """The number of GPUs that can be used."""
     return context.num_gpus()

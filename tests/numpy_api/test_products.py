@@ -79,3 +79,16 @@ def test_any_matrices(draws):
         b = draw.array((rows, *draw.shape(0, 1, empty=False)), "float64")
         x, errors, rank, values = onp.linalg.lstsq(a, b, 1e-9)
         assert_agrees(mx.np.linalg.lstsq(*to_mx((a, b)), 1e-9), [x, errors, onp.int64(rank), values], tolerance=1e-6)
+
+
+def test_least_squares_passes_over_a_limit_that_would_leave_nothing():
+    assert (
+        mx.np.linalg.lstsq(mx.np.eye(3, 2), mx.np.ones(3), 5)[2] == onp.linalg.lstsq(onp.eye(3, 2), onp.ones(3), 5)[2]
+    )
+
+
+@pytest.mark.parametrize("shapes", [((3, 0), (3,)), ((3, 0), (3, 2)), ((0, 2), (0,)), ((0, 0), (0, 1))])
+def test_least_squares_with_no_equations_or_no_unknowns(shapes):
+    a, b = (onp.full(shape, 2.0) for shape in shapes)
+    x, errors, rank, values = onp.linalg.lstsq(a, b, 1e-9)
+    assert_agrees(mx.np.linalg.lstsq(*to_mx((a, b)), 1e-9), [x, errors, onp.int64(rank), values])

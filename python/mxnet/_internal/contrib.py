@@ -1,7 +1,7 @@
 """The functions of `nd.contrib` and `sym.contrib` that are more than one operator, written once for both."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..base import numeric_types
@@ -10,17 +10,23 @@ from .common import call_on
 from .control_flow import cond, foreach, while_loop
 
 __all__ = [
+    "adabelief_update",
     "adamw_update",
     "cond",
     "foreach",
     "isfinite",
     "isinf",
     "isnan",
+    "mp_adabelief_update",
     "mp_adamw_update",
+    "multi_adabelief_update",
     "multi_adamw_update",
     "multi_lamb_update",
+    "multi_lans_update",
+    "multi_mp_adabelief_update",
     "multi_mp_adamw_update",
     "multi_mp_lamb_update",
+    "multi_mp_lans_update",
     "rand_zipfian",
     "while_loop",
 ]
@@ -63,27 +69,6 @@ def _update(operator: str, arrays: Sequence[Any], rescale_grad: Any = None, **at
     return call_on(arrays[0], operator)(*arrays, *([] if rescale_grad is None else [rescale_grad]), **attrs)
 
 
-def adamw_update(weight: Any, grad: Any, mean: Any, var: Any, rescale_grad: Any, *args: Any, **kwargs: Any) -> Any:
-    """A step of Adam with decoupled weight decay. `rescale_grad` is a number or an array of one element.
-
-    The other arguments are `lr, eta, beta1, beta2, epsilon, wd, clip_gradient, out, name`.
-    """
-    return _update("_adamw_update", [weight, grad, mean, var], rescale_grad, **_adamw_options(args), **kwargs)
-
-
-def mp_adamw_update(
-    weight: Any, grad: Any, mean: Any, var: Any, weight32: Any, rescale_grad: Any, *args: Any, **kwargs: Any
-) -> Any:
-    """`adamw_update` on a float32 copy of the weight."""
-    arrays = [weight, grad, mean, var, weight32]
-    return _update("_mp_adamw_update", arrays, rescale_grad, **_adamw_options(args), **kwargs)
-
-
-def _adamw_options(values: Sequence[Any]) -> dict[str, Any]:
-    names = ["lr", "eta", "beta1", "beta2", "epsilon", "wd", "clip_gradient", "out", "name"]
-    return dict(zip(names[: len(values)], values, strict=True))
-
-
 def _for_many(operator: str, lists: Sequence[Sequence[Any]], count: str, given: int, **attrs: Any) -> Any:
     if len(set(counts := [len(arrays) for arrays in lists])) > 1:
         raise ValueError(f"the lists have {counts} arrays, but each needs one for every weight")
@@ -91,38 +76,84 @@ def _for_many(operator: str, lists: Sequence[Sequence[Any]], count: str, given: 
     return _update(operator, arrays, **{count: given or len(lists[0])}, **attrs)
 
 
-def multi_adamw_update(
-    weights: Any, grads: Any, mean: Any, var: Any, rescale_grad: Any, lrs: Any, wds: Any, etas: Any,
-    out: Any = None, name: str | None = None, size: int = 0, **kwargs: Any,
-) -> Any:  # fmt: skip
-    """`adamw_update` for lists of arrays."""
-    kwargs.update(rescale_grad=rescale_grad, lrs=lrs, wds=wds, etas=etas, out=out, name=name)
-    return _for_many("_multi_adamw_update", [weights, grads, mean, var], "num_weights", size, **kwargs)
+def _named(function: Callable, name: str, doc: str) -> Callable:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return function
 
 
-def multi_mp_adamw_update(
-    weights: Any, grads: Any, mean: Any, var: Any, weights32: Any, rescale_grad: Any, lrs: Any, wds: Any, etas: Any,
-    out: Any = None, name: str | None = None, size: int = 0, **kwargs: Any,
-) -> Any:  # fmt: skip
-    """`mp_adamw_update` for lists of arrays."""
-    kwargs.update(rescale_grad=rescale_grad, lrs=lrs, wds=wds, etas=etas, out=out, name=name)
-    return _for_many("_multi_mp_adamw_update", [weights, grads, mean, var, weights32], "num_weights", size, **kwargs)
+def _scaled_updates(rule: str, title: str) -> tuple[Callable, ...]:
+    """The four forms of a rule whose `rescale_grad` is an input: for one weight or many, with or without a copy."""
+
+    def options(values: Sequence[Any]) -> dict[str, Any]:
+        names = ["lr", "eta", "beta1", "beta2", "epsilon", "wd", "clip_gradient", "out", "name"]
+        return dict(zip(names[: len(values)], values, strict=True))
+
+    def one(weight: Any, grad: Any, mean: Any, var: Any, rescale_grad: Any, *args: Any, **kwargs: Any) -> Any:
+        return _update(f"_{rule}_update", [weight, grad, mean, var], rescale_grad, **options(args), **kwargs)
+
+    def one_mixed(
+        weight: Any, grad: Any, mean: Any, var: Any, weight32: Any, rescale_grad: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        arrays = [weight, grad, mean, var, weight32]
+        return _update(f"_mp_{rule}_update", arrays, rescale_grad, **options(args), **kwargs)
+
+    def many(
+        weights: Any, grads: Any, mean: Any, var: Any, rescale_grad: Any, lrs: Any, wds: Any, etas: Any,
+        out: Any = None, name: str | None = None, size: int = 0, **kwargs: Any,
+    ) -> Any:  # fmt: skip
+        kwargs.update(rescale_grad=rescale_grad, lrs=lrs, wds=wds, etas=etas, out=out, name=name)
+        return _for_many(f"_multi_{rule}_update", [weights, grads, mean, var], "num_weights", size, **kwargs)
+
+    def many_mixed(
+        weights: Any, grads: Any, mean: Any, var: Any, weights32: Any, rescale_grad: Any, lrs: Any, wds: Any, etas: Any,
+        out: Any = None, name: str | None = None, size: int = 0, **kwargs: Any,
+    ) -> Any:  # fmt: skip
+        kwargs.update(rescale_grad=rescale_grad, lrs=lrs, wds=wds, etas=etas, out=out, name=name)
+        lists = [weights, grads, mean, var, weights32]
+        return _for_many(f"_multi_mp_{rule}_update", lists, "num_weights", size, **kwargs)
+
+    doc = (
+        f"A step of {title}. `rescale_grad` is a number or an array of one element.\n\n"
+        "The other arguments are `lr, eta, beta1, beta2, epsilon, wd, clip_gradient, out, name`."
+    )
+    return (
+        _named(one, f"{rule}_update", doc),
+        _named(one_mixed, f"mp_{rule}_update", f"`{rule}_update` on a float32 copy of the weight."),
+        _named(many, f"multi_{rule}_update", f"`{rule}_update` for lists of arrays."),
+        _named(many_mixed, f"multi_mp_{rule}_update", f"`mp_{rule}_update` for lists of arrays."),
+    )
 
 
-def multi_lamb_update(
-    weights: Any, grads: Any, mean: Any, var: Any, step_count: Any, lrs: Any, wds: Any,
-    out: Any = None, num_tensors: int = 0, **kwargs: Any,
-) -> Any:  # fmt: skip
-    """A step of LAMB for lists of arrays."""
-    kwargs.update(step_count=step_count, learning_rates=lrs, wds=wds, out=out)
-    return _for_many("_multi_lamb_update", [weights, grads, mean, var], "num_tensors", num_tensors, **kwargs)
+def _layerwise_updates(rule: str) -> tuple[Callable, ...]:
+    """The two forms of a rule that scales each step to its weight: with and without float32 copies."""
+
+    def many(
+        weights: Any, grads: Any, mean: Any, var: Any, step_count: Any, lrs: Any, wds: Any,
+        out: Any = None, num_tensors: int = 0, **kwargs: Any,
+    ) -> Any:  # fmt: skip
+        kwargs.update(step_count=step_count, learning_rates=lrs, wds=wds, out=out)
+        return _for_many(f"_multi_{rule}_update", [weights, grads, mean, var], "num_tensors", num_tensors, **kwargs)
+
+    def many_mixed(
+        weights: Any, grads: Any, mean: Any, var: Any, weights32: Any, step_count: Any, lrs: Any, wds: Any,
+        out: Any = None, num_tensors: int = 0, **kwargs: Any,
+    ) -> Any:  # fmt: skip
+        kwargs.update(step_count=step_count, learning_rates=lrs, wds=wds, out=out)
+        lists = [weights, grads, mean, var, weights32]
+        return _for_many(f"_multi_mp_{rule}_update", lists, "num_tensors", num_tensors, **kwargs)
+
+    return (
+        _named(many, f"multi_{rule}_update", f"A step of {rule.upper()} for lists of arrays."),
+        _named(many_mixed, f"multi_mp_{rule}_update", f"`multi_{rule}_update` on float32 copies of the weights."),
+    )
 
 
-def multi_mp_lamb_update(
-    weights: Any, grads: Any, mean: Any, var: Any, weights32: Any, step_count: Any, lrs: Any, wds: Any,
-    out: Any = None, num_tensors: int = 0, **kwargs: Any,
-) -> Any:  # fmt: skip
-    """`multi_lamb_update` on float32 copies of the weights."""
-    kwargs.update(step_count=step_count, learning_rates=lrs, wds=wds, out=out)
-    lists = [weights, grads, mean, var, weights32]
-    return _for_many("_multi_mp_lamb_update", lists, "num_tensors", num_tensors, **kwargs)
+adamw_update, mp_adamw_update, multi_adamw_update, multi_mp_adamw_update = _scaled_updates(
+    "adamw", "Adam with decoupled weight decay"
+)
+adabelief_update, mp_adabelief_update, multi_adabelief_update, multi_mp_adabelief_update = _scaled_updates(
+    "adabelief", "AdaBelief"
+)
+multi_lamb_update, multi_mp_lamb_update = _layerwise_updates("lamb")
+multi_lans_update, multi_mp_lans_update = _layerwise_updates("lans")

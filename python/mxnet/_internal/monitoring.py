@@ -11,6 +11,7 @@ from typing import Any
 
 from ..base import MXNetError
 from ..ndarray.ndarray import NDArray
+from . import defaults
 
 _BY_POINTER: weakref.WeakValueDictionary[int, NDArray] = weakref.WeakValueDictionary()
 
@@ -37,6 +38,7 @@ def adapt_callback(callback: Callable, with_operator: bool) -> Callable[[bytes, 
     """Adapts a callback that takes a name, perhaps the name of an operator, and an array."""
 
     def show(name: bytes, operator: bytes, array: NDArray) -> None:
-        callback(name, *([operator] if with_operator else []), _Shown(array, writable=False))
+        names = [name, operator] if with_operator else [name]
+        callback(*(map(bytes.decode, names) if defaults.is_2() else names), _Shown(array, writable=False))
 
     return show

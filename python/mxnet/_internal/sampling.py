@@ -1,6 +1,8 @@
 """The functions of `nd.random` and `sym.random`."""
 
+import functools
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 from .. import _core
@@ -17,7 +19,7 @@ class Sampler:
 
     def functions(self) -> dict[str, Any]:
         """The public methods, and the operators that have none, by name."""
-        names = (name for name in vars(Sampler) if not name.startswith(("_", "functions")))
+        names = (name for name in vars(Sampler) if not name.startswith(("_", "functions", "multinomial")))
         return namespace("_random_", self._symbolic) | {name: getattr(self, name) for name in names}
 
     def _draw(self, name: str, parameters: tuple, shape: Any, dtype: Any, ctx: Any, out: Any, kwargs: dict) -> Any:
@@ -83,6 +85,35 @@ class Sampler:
     ) -> Any:
         """Samples from a Poisson distribution with mean `lam`, as floating-point numbers."""
         return self._draw("poisson", (lam,), shape, dtype, ctx, out, kw)
+
+    def binomial(
+        self,
+        n: Any = 1,
+        p: Any = 0.5,
+        shape: Any = _Null,
+        dtype: Any = _Null,
+        ctx: Any = None,
+        out: Any = None,
+        **kw: Any,
+    ) -> Any:
+        """Samples of how many of `n` trials succeed, each with probability `p`."""
+        return self._draw("binomial", (n, p), shape, dtype, ctx, out, kw)
+
+    def _counts(
+        self, n: Any, p: Any, shape: Any = _Null, dtype: Any = "float32", ctx: Any = None, out: Any = None, **kw: Any
+    ) -> Any:
+        return operator("_npx__random_multinomial", self._symbolic)(n, p, shape, ctx, dtype, out=out, **kw)
+
+    def multinomial(self, categorical: Callable) -> Callable:
+        """The function that is `categorical` in MXNet 1.9, and counts the outcomes of trials in 2.0."""
+
+        @functools.wraps(categorical, assigned=["__module__"])
+        def multinomial(*args: Any, **kwargs: Any) -> Any:
+            """`categorical`. Given arrays `n` and `p`, as in MXNet 2.0, it counts each outcome of `n` trials."""
+            has_p = "p" in kwargs or any(isinstance(x, _core.Array | _core.Symbol) for x in args[1:2])
+            return (self._counts if has_p else categorical)(*args, **kwargs)
+
+        return multinomial
 
     def negative_binomial(
         self,

@@ -41,6 +41,10 @@ def classic(function: Function) -> Function:
     def converting(*args: Any, **kwargs: Any) -> Any:
         for value in args:
             if type(value) is NDArray:
+                # A layer that is called from inside such a function may have `mx.np` arrays for its parameters.
+                for param in kwargs.values():
+                    if type(param) is not NDArray:
+                        return function(*args, **as_kind(kwargs, False))
                 return function(*args, **kwargs)
         if not any(map(is_numpy, args)):
             return function(*args, **kwargs)

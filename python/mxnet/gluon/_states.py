@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import optimizer as optimizers
+from .._internal import defaults
 from .._internal.remote import read_bytes
 from ..base import MXNetError
 from ..ndarray import NDArray
@@ -19,6 +20,10 @@ class Numberings:
     def __init__(self, params: Any) -> None:
         self.declared = list(params.values()) if isinstance(params, dict | ParameterDict) else None
         self.by_path: list | None = None
+        #: MXNet 1.9's order, if that is not the Trainer's own.
+        self.by_name: list | None = None
+        if self.declared and defaults.is_2():
+            self.by_name = sorted(set(self.declared), key=lambda param: param.name)
         if network := getattr(params, "_source", None) and params._source():
             # MXNet 2.0 has one parameter for a whole recurrent layer, which stands in for it here.
             layers = network._flat_parameters()
@@ -31,9 +36,9 @@ class Numberings:
 
     def of(self, optimizer: Any) -> list | None:
         """The order that the writer of an optimizer used, unless that is this release's."""
-        if "use_fused_step" in vars(optimizer):
+        if "use_fused_step" in vars(optimizer) or optimizer._mxnet2:
             return self.by_path
-        return None if "allow_np_array" in vars(optimizer) else self.declared
+        return self.by_name if "allow_np_array" in vars(optimizer) else self.declared
 
 
 def _each_array(state: Any, change: Callable[[Any], Any]) -> Any:

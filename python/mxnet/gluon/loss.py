@@ -6,6 +6,7 @@
 import math
 from typing import Any
 
+from .._internal import defaults
 from ..base import numeric_types
 from ._kinds import classic, is_numpy
 from .block import HybridBlock
@@ -377,7 +378,7 @@ class KLDivLoss(Loss):
     sample_weight
         Optional factors that broadcast to `pred`
     output
-        (batch,), the sum over each example
+        (batch,), the sum over each example; or under MXNet 2.0's defaults, the mean
     """
 
     def __init__(
@@ -391,7 +392,8 @@ class KLDivLoss(Loss):
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         logs = pred if self._from_logits else F.log_softmax(pred, axis=self._axis)
         terms = _apply_weighting(F, (F.log(label + _TINY) - logs) * label, self._weight, sample_weight)
-        return F.sum(terms, axis=self._batch_axis, exclude=True)
+        reduce = F.mean if defaults.is_2("KLDivLoss") else F.sum
+        return reduce(terms, axis=self._batch_axis, exclude=True)
 
 
 class CTCLoss(Loss):
@@ -454,7 +456,7 @@ class PoissonNLLLoss(Loss):
     from_logits
         Whether the predictions are the logarithms of the rates.
     batch_axis
-        It has no effect, since the mean is over the whole batch.
+        The axis of the examples. It matters only under MXNet 2.0's defaults.
     compute_full
         Whether Stirling's estimate of `log(target!)` is added.
 
@@ -467,7 +469,7 @@ class PoissonNLLLoss(Loss):
     sample_weight
         Optional factors that broadcast to `pred`
     output
-        (1,)
+        (1,), the mean over the whole batch; or under MXNet 2.0's defaults, (batch,)
     """
 
     def __init__(
@@ -490,6 +492,8 @@ class PoissonNLLLoss(Loss):
         if self._compute_full:
             n = F.maximum(count, 1)
             loss = loss + (count > 1) * (n * F.log(n) - n + F.log(n * math.tau) * 0.5)
+        if defaults.is_2("PoissonNLLLoss"):
+            return self._mean(F, loss, sample_weight)
         return F.mean(_apply_weighting(F, loss, self._weight, sample_weight))
 
 
@@ -510,7 +514,7 @@ class CosineEmbeddingLoss(Loss):
     sample_weight
         Optional factors that broadcast to (batch, 1)
     output
-        (batch, 1)
+        (batch, 1); or under MXNet 2.0's defaults, (batch,), where every label but 1 counts as -1
     """
 
     def __init__(self, weight: float | None = None, batch_axis: int = 0, margin: float = 0, **kwargs: Any) -> None:
@@ -523,6 +527,8 @@ class CosineEmbeddingLoss(Loss):
         label = label.reshape((-1, 1))
         lengths = F.maximum(F.norm(first, axis=-1) * F.norm(input2, axis=-1), _TINY)
         cosine = (F.sum(first * input2, axis=-1) / lengths).reshape((-1, 1))
+        if defaults.is_2("CosineEmbeddingLoss"):
+            return self._mean(F, F.where(label == 1, 1 - cosine, F.relu(cosine - self._margin)), sample_weight)
         loss = (label == 1) * (1 - cosine) + (label == -1) * F.relu(cosine - self._margin)
         return _apply_weighting(F, loss, self._weight, sample_weight)
 

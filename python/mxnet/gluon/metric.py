@@ -11,6 +11,7 @@ import numpy
 
 from .. import _core, ndarray
 from .. import metric as _older
+from .._internal import defaults
 from ..metric import (
     PCC,
     Accuracy,
@@ -27,6 +28,8 @@ from ..metric import (
 )
 from ..metric._base import Names, Summed, Tallied, values
 from ..metric._classes import confusion, correlation, label_chances
+
+defaults.only_in_2("gluon.metric")
 
 
 def _decisions(pred: Any, threshold: Any) -> numpy.ndarray:
@@ -94,6 +97,9 @@ class Fbeta(Tallied):
             raise ValueError(f"a label is {label.max()}, but the predictions have only {classes} classes")
         truth, chosen = check_label_shapes(truth.reshape(-1, classes), chosen.reshape(-1, classes))
         return numpy.array([truth & chosen, truth, chosen]).sum(1)
+
+    def _count(self, label: Any) -> int:
+        return label.size // label.shape[-1] if self.class_type == "multilabel" else label.size
 
     def _score(self, tally: Any) -> Any:
         hits, truths, choices = tally.sum(1) if self.average == "micro" else tally

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from .. import ndarray
+from .._internal.recurrent import FlatLayout, check_mode
 from .._internal.registry import operator
 from ..context import Context
 from ..util import is_np_array, is_np_shape
@@ -17,7 +18,7 @@ from ._kinds import as_kind, is_numpy
 
 __all__ = [
     "HookHandle", "_get_repo_file_url", "_get_repo_url", "check_sha1", "clip_global_norm", "download", "replace_file",
-    "shape_is_known", "split_and_load", "split_data",
+    "shape_is_known", "split_and_load", "split_data", "split_rnn_params",
 ]  # fmt: skip
 
 
@@ -91,6 +92,24 @@ def _clip_without_waiting(arrays: Sequence, max_norm: float) -> Any:
         inputs = *group, total.as_in_context(context)
         operator("_multi_clip_norm")(*inputs, num_arrays=len(group), max_norm=max_norm, out=group)
     return total
+
+
+def split_rnn_params(
+    param: Any,
+    mode: str,
+    num_layers: int,
+    input_size: int,
+    hidden_size: int,
+    bidirectional: bool = False,
+    projection_size: int | None = None,
+) -> dict[str, Any]:
+    """The weights and biases in the flat parameter of a recurrent layer, under names such as `l0_i2h_weight`."""
+    check_mode(mode)
+    layout = FlatLayout(mode, hidden_size, num_layers, "lr" if bidirectional else "l", projection_size or None)
+    parts = layout.split(as_kind(param, False))
+    if parts is None or parts["l0_i2h_weight"].shape[1] != input_size:
+        raise ValueError(f"{param.size} numbers are not the parameters of such a layer with {input_size} inputs")
+    return {name: as_kind(part, is_numpy(param)) for name, part in parts.items()}
 
 
 def shape_is_known(shape: Sequence[int] | None) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import ndarray as nd
+from .._internal import defaults
 from .io import BatchIter, DataBatch, DataDesc
 
 
@@ -51,6 +52,9 @@ class NDArrayIter(BatchIter):
     [((4, 3), 0), ((4, 3), 0), ((4, 3), 2)]
     """
 
+    #: Whether its batches hold `mx.np` arrays, as they do under MXNet 2.0's defaults if it was given such arrays.
+    _gives_numpy = False
+
     def __init__(
         self,
         data: Any,
@@ -65,6 +69,8 @@ class NDArrayIter(BatchIter):
         part_index: int = 0,
     ) -> None:
         super().__init__(batch_size)
+        sources = data.values() if isinstance(data, dict) else data if isinstance(data, list | tuple) else [data]
+        self._gives_numpy = defaults.is_2() and any(getattr(source, "_is_numpy", False) for source in sources)
         self.data = _named_arrays(data, data_name)
         self.label = _named_arrays(label, label_name)
         self.data_list = [array for _, array in self.data + self.label]
@@ -135,6 +141,8 @@ class NDArrayIter(BatchIter):
                 self._left_over = rows
             return None
         data, label = ([self._gather(array, rows) for _, array in arrays] for arrays in (self.data, self.label))
+        if self._gives_numpy:
+            data, label = ([x.as_np_ndarray() if x.stype == "default" else x for x in xs] for xs in (data, label))
         return DataBatch(data, label, pad=missing or max(-self.cursor, 0))
 
     def _gather(self, array: Any, rows: np.ndarray) -> Any:

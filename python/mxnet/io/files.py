@@ -7,8 +7,10 @@ import warnings
 from typing import Any, ClassVar
 
 from .. import _core
+from .._internal import defaults
 from .._internal.waiting import Threads, wait
 from ..base import dtype_name
+from ..util import is_np_array
 from .io import BatchIter, DataBatch, DataDesc
 
 
@@ -56,6 +58,8 @@ class MXDataIter(BatchIter):
         if (parts := self.handle.read(take)) is None:
             return None
         data, label, pad, index = parts
+        if defaults.is_2() and is_np_array() and data.stype == label.stype == "default":
+            data, label = data.as_np_ndarray(), label.as_np_ndarray()
         return DataBatch([data], [label], pad, index.asnumpy())
 
     def _read(self) -> DataBatch | None:

@@ -169,6 +169,9 @@ class Tallied(EvalMetric):
     def _tally(self, label: np.ndarray, pred: np.ndarray) -> Any:
         raise NotImplementedError
 
+    def _count(self, label: Any) -> int:
+        return label.size
+
     def _merge(self, old: Any, new: Any) -> Any:
         return old + new
 
@@ -183,7 +186,7 @@ class Tallied(EvalMetric):
         for label, pred in zip(*check_label_shapes(labels, preds, wrap=True), strict=True):
             if label.size:
                 tally = self._joined(tally, self._tally(values(label), values(pred)))
-                count = count + label.size
+                count = count + self._count(label)
         if tally is None:
             return
         if self._by_batch:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from .. import _core
-from .._internal import common, tracing
+from .._internal import common, defaults, tracing
 from .._internal.common import (
     add,
     divide,
@@ -107,6 +107,8 @@ class NDArray(_Base):
     # Makes NumPy leave `numpy_scalar * array` to this class.
     __array_priority__ = 1000.0
     _is_numpy = False
+    #: Whether its memory is still held. MXNet 2.0 could free that before the object.
+    _alive = True
 
     @property
     def dtype(self) -> Any:
@@ -225,6 +227,7 @@ class NDArray(_Base):
 
     def to_device(self, device: Context) -> Self:
         """MXNet 2.0's name for `as_in_context`."""
+        defaults.only_in_2("to_device")
         return self.as_in_context(device)
 
     def as_nd_ndarray(self) -> "NDArray":
@@ -326,8 +329,22 @@ class NDArray(_Base):
         return self.reshape(result.shape) if inplace else result
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
-        """Makes the array a variable for autograd. Its gradient is written or added to `grad`, as `grad_req` says."""
-        self._attach_grad(grad_req, stype or self.stype)
+        """Makes the array a variable for autograd. Its gradient is written or added to `grad`, as `grad_req` says.
+
+        A recorded result is thereby cut off from what it came from. Under MXNet 2.0's defaults the gradient flows on.
+        """
+        if self._retains_grad():
+            self._retain_grad(self._zeros(stype or self.stype, self._dtype_code, self.shape, self.context), grad_req)
+        else:
+            self._attach_grad(grad_req, stype or self.stype)
+
+    def _retains_grad(self) -> bool:
+        return self._is_result and defaults.is_2("attach_grad on a recorded result")
+
+    def drop_grad(self) -> None:
+        """Undoes `attach_grad`, also for what has been recorded already."""
+        defaults.only_in_2("drop_grad")
+        self._drop_grad()
 
     @property
     def grad(self) -> Any:
@@ -396,7 +413,10 @@ class CachedOp:
         )
         self._compiled = _core.Compiled(self._symbol, show, bool(monitor_all))
 
-    def __call__(self, *args: Any, out: Any = None, default_ctx: Context | None = None) -> Any:
+    def __call__(
+        self, *args: Any, out: Any = None, default_ctx: Context | None = None, default_device: Context | None = None
+    ) -> Any:
+        default_ctx = default_ctx or default_device
         inputs = [array for array in args if array is not None]
         results = self._compiled(inputs, self._symbol._is_numpy or any(array._is_numpy for array in inputs[:1]))
         if default_ctx and not inputs:

@@ -9,9 +9,9 @@ from typing import Any, TypeVar, cast
 import numpy as onp
 
 from .. import _core
-from .._internal import tracing
+from .._internal import defaults, tracing
 from .._internal.registry import operator
-from ..base import MXNetError, dtype_code
+from ..base import DTYPES, MXNetError, dtype_code
 from ..context import Context, current_context
 from ..util import is_np_default_dtype, np_shape
 
@@ -20,6 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 NUMBERS = (int, float, onp.generic)
 INTEGERS = (int, onp.integer)
 VALUES = (_core.Array, _core.Symbol)
+_INTEGER_CODES = {code for code, dtype in enumerate(DTYPES) if onp.dtype(dtype).kind in "biu"}
 
 
 class _State(threading.local):
@@ -33,6 +34,18 @@ _state = _State()
 def float_unless(dtype: Any) -> Any:
     """`dtype`, or without one the type that new arrays have."""
     return (onp.float64 if is_np_default_dtype() else onp.float32) if dtype is None else dtype
+
+
+def has_integers(x: Any) -> bool:
+    """Whether this is an array of integers or of truth values. A symbol does not say."""
+    return isinstance(x, _core.Array) and x._dtype_code in _INTEGER_CODES
+
+
+def widens_fractions(*operands: Any) -> bool:
+    """Whether the mean or the quotient of these is float64, as MXNet 2.0 has it for integers after `set_np`."""
+    if not (defaults.is_2() and is_np_default_dtype()):
+        return False
+    return all(has_integers(x) or isinstance(x, NUMBERS) for x in operands)
 
 
 def plain(number: Any) -> Any:
@@ -140,7 +153,10 @@ def takes_device(function: Function) -> Function:
 
     @functools.wraps(function)
     def placed(*args: Any, device: Context | None = None, **kwargs: Any) -> Any:
-        return function(*args, **kwargs) if device is None else function(*args, ctx=device, **kwargs)
+        if device is None:
+            return function(*args, **kwargs)
+        defaults.only_in_2("device=")
+        return function(*args, ctx=device, **kwargs)
 
     return cast(Function, placed)
 

@@ -1,7 +1,11 @@
 """The operators and the methods that arrays and symbols of `mx.np` share."""
 
+import re
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
+
+import numpy as onp
 
 from .. import _core
 from ..base import DTYPES, dtype_code
@@ -43,13 +47,14 @@ class Methods:
     min, prod, std, sum, var = statistics.min, statistics.prod, statistics.std, statistics.sum, statistics.var
     diagonal, nonzero, repeat = manipulation.diagonal, manipulation.nonzero, manipulation.repeat
     squeeze, swapaxes, take = manipulation.squeeze, manipulation.swapaxes, manipulation.take
+    broadcast_to = manipulation.broadcast_to
     flatten = ravel = manipulation.ravel
     dot, round, trace = products.dot, ufuncs.around, products.trace
 
     def __init_subclass__(cls) -> None:
         """Hides the older operators that the class inherits as methods."""
         for name in dir(cls):
-            if isinstance(getattr(cls, name), _core.Function) or name in ("broadcast_to", "expand_dims"):
+            if isinstance(getattr(cls, name), _core.Function) or name == "expand_dims":
                 setattr(cls, name, _hidden(name))
 
     def __eq__(self, other: object) -> Any:
@@ -67,6 +72,19 @@ class Methods:
 
     def __divmod__(self, other: Any) -> tuple:
         return ARITHMETIC["floordiv"](self, other), ARITHMETIC["mod"](self, other)
+
+    def __array_function__(self, function: Callable, types: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+        from ..numpy_dispatch_protocol import dispatch
+
+        return dispatch(function, args, kwargs)
+
+    def __array_ufunc__(self, ufunc: onp.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return self.__array_function__(ufunc if method == "__call__" else getattr(ufunc, method), (), inputs, kwargs)
+
+    def __array_namespace__(self, api_version: str | None = None) -> Any:
+        if api_version is not None and not re.fullmatch(r"2021\.(0[1-9]|1[0-2])", api_version):
+            raise ValueError(f"mx.np follows the array API standard of 2021, not {api_version!r}")
+        return sys.modules["mxnet.numpy"]
 
     def as_np_ndarray(self) -> Any:
         """This very object."""

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as onp
 
 from .. import _core, ndarray
-from .._internal import tracing
+from .._internal import defaults, tracing
 from .._internal.common import converted
 from ..context import Context, current_context
 from ..ndarray import exchange
+from ..util import is_np_default_dtype
 from ._dispatch import (
     INTEGERS,
     NUMBERS,
@@ -31,9 +32,30 @@ def _shape(shape: Any) -> tuple:
     return (shape,) if isinstance(shape, INTEGERS) else tuple(shape)
 
 
+def _type_taken_from(source: Any) -> Any:
+    """The type that a copy of one of NumPy's arrays or scalars has, or `None` for the default one."""
+    if source.dtype == onp.float32 and not is_np_default_dtype():
+        return source.dtype
+    if isinstance(source, onp.generic):
+        return source.dtype if defaults.is_2("the type of np.array of a NumPy scalar") else None
+    if is_np_default_dtype() or not defaults.is_2("the type of np.array of a NumPy array"):
+        return source.dtype
+    return None
+
+
+def _type_of_number(number: Any, function: str) -> Any:
+    """The type of an array of one number, or `None` for the default one. In MXNet 2.0 an integer stays one."""
+    if isinstance(number, float) or not defaults.is_2(f"the type of np.{function} of an integer"):
+        return None
+    return onp.asarray(number).dtype
+
+
 @takes_device
 def array(object: Any, dtype: Any = None, ctx: Place = None) -> Any:
-    """A copy of an array or of nested lists. An array keeps its type, and all else becomes float32 by default."""
+    """A copy of an array or of nested lists. An array keeps its type, and all else becomes float32 by default.
+
+    Under MXNet 2.0's defaults, NumPy's arrays become float32 too.
+    """
     if isinstance(object, VALUES):
         source = operand(object)
         copy = call("_np_copy", source) if dtype is None else source.astype(dtype)
@@ -41,8 +63,8 @@ def array(object: Any, dtype: Any = None, ctx: Place = None) -> Any:
     if exchange.is_cuda_array(object):
         copy = exchange.from_cuda_array(object, copy=True)[0].as_np_ndarray()
         return asarray(copy, dtype, ctx or current_context())
-    if dtype is None and isinstance(object, onp.ndarray):
-        dtype = object.dtype
+    if dtype is None and isinstance(object, onp.ndarray | onp.generic):
+        dtype = _type_taken_from(object)
     tracing.watch(object)
     return constant(converted(object, float_unless(dtype)), ctx=ctx)
 
@@ -57,6 +79,8 @@ def asarray(obj: Any, dtype: Any = None, device: Place = None, copy: bool | None
         if copy is False and not is_shared:
             raise ValueError("copy is False, but only an array that is writable and row-major needs no copy")
         return asarray(imported.as_np_ndarray(), dtype, device, False if copy is False else None)
+    if dtype is None and isinstance(obj, NUMBERS):
+        dtype = _type_of_number(obj, "asarray")
     if copy or not isinstance(obj, _core.Array):
         fitted = array(obj, dtype, device)
     else:
@@ -101,7 +125,8 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", ctx: 
     if not isinstance(fill_value, NUMBERS):
         filled = create("_npi_broadcast_to", fill_value, shape=_shape(shape), ctx=ctx)
         return store(filled if dtype is None else filled.astype(dtype), out)
-    dtype = bool if dtype is None and isinstance(fill_value, bool | onp.bool_) else float_unless(dtype)
+    if dtype is None:
+        dtype = bool if isinstance(fill_value, bool | onp.bool_) else float_unless(_type_of_number(fill_value, "full"))
     return store(create("_npi_full", shape=_shape(shape), value=plain(fill_value), dtype=dtype, ctx=ctx), out)
 
 
@@ -141,6 +166,8 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, ctx: 
     step = 1 if step is None else step
     given = (0, start, step) if stop is None else (start, stop, step)
     start, stop, step = (plain(x if isinstance(x, NUMBERS) else x.item()) for x in given)
+    if dtype is None and is_np_default_dtype() and all(isinstance(x, int) for x in (start, stop, step)):
+        dtype = onp.int64 if defaults.is_2("the type of np.arange") else None
     return create("_npi_arange", start=start, stop=stop, step=step, dtype=float_unless(dtype), ctx=ctx)
 
 
@@ -201,8 +228,10 @@ def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = None, ctx: Place 
 
 
 @takes_device
-def indices(dimensions: Any, dtype: Any = onp.int32, ctx: Place = None) -> Any:
-    """The coordinates of every point of a grid, along a new first axis."""
+def indices(dimensions: Any, dtype: Any = None, ctx: Place = None) -> Any:
+    """The coordinates of every point of a grid, along a new first axis. They are int32, or in MXNet 2.0 int64."""
+    if dtype is None:
+        dtype = onp.int64 if defaults.is_2() else onp.int32
     return create("_npi_indices", dimensions=tuple(dimensions), dtype=dtype, ctx=ctx)
 
 

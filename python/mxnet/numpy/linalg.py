@@ -27,7 +27,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
 
 def matrix_norm(x: Any, ord: Any = "fro", axis: tuple[int, int] = (-2, -1), keepdims: bool = False) -> Any:
     """`norm` of matrices."""
-    if len(axis) != 2:
+    if not isinstance(axis, tuple | list) or len(axis) != 2:
         raise ValueError(f"a matrix has two axes, not {axis}")
     return norm(x, ord, axis, keepdims)
 
@@ -77,7 +77,9 @@ def matrix_rank(M: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
 
 def lstsq(a: Any, b: Any, rcond: Any = "warn") -> tuple:
     """The `x` that brings `a · x` nearest to `b`, its squared errors, and the rank and the singular values of `a`."""
-    return tuple(call("_npi_lstsq", a, b, rcond=-1 if rcond in (None, "warn") else rcond, new_default=rcond is None))
+    # As in NumPy, a share of 1 or more stands for the type's precision.
+    share = -1 if rcond in (None, "warn") or rcond >= 1 else rcond
+    return tuple(call("_npi_lstsq", a, b, rcond=share, new_default=rcond is None))
 
 
 def qr(a: Any, mode: str = "reduced") -> Any:
@@ -140,11 +142,18 @@ def eigvals(a: Any) -> Any:
     return call("_npi_eigvals", a)
 
 
+def _triangle(UPLO: Any, upper: bool) -> str:
+    """MXNet 2.0 has `upper` in the place of `UPLO`."""
+    if isinstance(UPLO, bool):
+        return "U" if UPLO else "L"
+    return "U" if upper else UPLO
+
+
 def eigh(a: Any, UPLO: str = "L", *, upper: bool = False) -> tuple:
     """`eig` for a symmetric matrix, of which only the lower or the upper triangle is read. The values ascend."""
-    return tuple(call("_npi_eigh", a, UPLO="U" if upper else UPLO))
+    return tuple(call("_npi_eigh", a, UPLO=_triangle(UPLO, upper)))
 
 
 def eigvalsh(a: Any, UPLO: str = "L", *, upper: bool = False) -> Any:
     """The values of `eigh`."""
-    return call("_npi_eigvalsh", a, UPLO="U" if upper else UPLO)
+    return call("_npi_eigvalsh", a, UPLO=_triangle(UPLO, upper))

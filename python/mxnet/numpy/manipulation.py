@@ -92,6 +92,8 @@ def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
 
 def matrix_transpose(a: Any) -> Any:
     """Exchanges the last two axes."""
+    if isinstance(a, _core.Array) and a.ndim < 2:
+        raise ValueError(f"an array of shape {a.shape} holds no matrices")
     return swapaxes(a, -1, -2)
 
 
@@ -352,6 +354,9 @@ def shares_memory(a: Any, b: Any, max_work: Any = None) -> bool:
     """Whether two arrays are views that have an element in common."""
     if isinstance(a, _core.Symbol) or isinstance(b, _core.Symbol):
         raise TypeError("a symbol has no memory, so shares_memory cannot be part of a graph")
+    for ours, theirs in ((a, b), (b, a)):
+        if isinstance(ours, _core.Array) and isinstance(theirs, onp.ndarray):
+            return ours.ctx.device_type != "gpu" and bool(onp.shares_memory(onp.from_dlpack(ours), theirs))
     return isinstance(a, _core.Array) and isinstance(b, _core.Array) and a._overlaps(b)
 
 

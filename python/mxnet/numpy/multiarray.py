@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as onp
 
-from .._internal import tracing
+from .._internal import defaults, tracing
 from ..base import DTYPES
 from ..context import Context
 from ..ndarray import NDArray
 from ..util import np_shape
-from ._dispatch import NUMBERS, call, from_numpy, is_symbolic, only, operand, store
+from ._dispatch import NUMBERS, call, from_numpy, is_symbolic, operand, store
 from ._methods import ARITHMETIC, Methods
+from .statistics import _ascends
 
 _DTYPES = [onp.dtype(dtype) for dtype in DTYPES]
 
@@ -46,6 +47,7 @@ class ndarray(Methods, NDArray):  # type: ignore[misc]
 
     def to_device(self, device: Context) -> Any:
         """`as_in_ctx`."""
+        defaults.only_in_2("to_device")
         return self.as_in_ctx(device)
 
     def reshape_view(self, *shape: Any) -> Any:
@@ -95,8 +97,7 @@ class ndarray(Methods, NDArray):  # type: ignore[misc]
         stable: bool = True,
     ) -> None:
         """Sorts an axis in place. Every `kind` of sort is stable."""
-        only("order", order, None)
-        call("sort", self, axis=axis, is_ascend=not descending, out=self)
+        call("sort", self, axis=axis, is_ascend=_ascends(kind, order, descending), out=self)
 
     def fill(self, value: Any) -> None:
         """Sets every element."""
@@ -129,14 +130,6 @@ class ndarray(Methods, NDArray):  # type: ignore[misc]
     def __getstate__(self) -> dict[str, Any]:
         with np_shape():
             return super().__getstate__()
-
-    def __array_function__(self, function: Callable, types: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
-        from ..numpy_dispatch_protocol import dispatch
-
-        return dispatch(function, args, kwargs)
-
-    def __array_ufunc__(self, ufunc: onp.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return self.__array_function__(ufunc if method == "__call__" else getattr(ufunc, method), (), inputs, kwargs)
 
 
 def _like_but_empty(x: Any) -> Any:

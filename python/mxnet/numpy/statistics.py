@@ -1,11 +1,11 @@
 """Reductions, sorting and counting."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as onp
 
 from . import ufuncs
-from ._dispatch import INTEGERS, NUMBERS, call, call_for_list, only, operand, plain, store
+from ._dispatch import INTEGERS, NUMBERS, call, call_for_list, only, operand, plain, store, widens_fractions
 
 
 def _fold(op: str, a: Any, axis: Any, out: Any, keepdims: Any, **optional: Any) -> Any:
@@ -64,6 +64,8 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 def mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Any:
     """The average along the given axes, or of all the elements."""
+    if dtype is None and widens_fractions(a):
+        dtype = onp.float64
     return _fold("_npi_mean", a, axis, out, keepdims, dtype=dtype)
 
 
@@ -166,6 +168,14 @@ def median(a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = Non
     return percentile(a, 50, axis, out, keepdims=keepdims)
 
 
+def _ascends(kind: Any, order: Any, descending: bool) -> bool:
+    """MXNet 2.0 has `descending` and `stable` in the places of `kind` and `order`."""
+    if isinstance(kind, bool | onp.bool_):
+        return not kind
+    only("order", order, None)
+    return not descending
+
+
 def sort(
     a: Any,
     axis: int | None = -1,
@@ -176,8 +186,7 @@ def sort(
     stable: bool = True,
 ) -> Any:
     """A sorted copy. Every `kind` of sort is stable."""
-    only("order", order, None)
-    return call("sort", a, axis=axis, is_ascend=not descending)
+    return call("sort", a, axis=axis, is_ascend=_ascends(kind, order, descending))
 
 
 def argsort(
@@ -190,8 +199,7 @@ def argsort(
     stable: bool = True,
 ) -> Any:
     """The positions that sort an axis. Every `kind` of sort is stable."""
-    only("order", order, None)
-    return call("argsort", a, axis=axis, is_ascend=not descending, dtype="int64")
+    return call("argsort", a, axis=axis, is_ascend=_ascends(kind, order, descending), dtype="int64")
 
 
 def unique(
@@ -205,6 +213,37 @@ def unique(
     extras = {"return_index": return_index, "return_inverse": return_inverse, "return_counts": return_counts}
     results = call_for_list("_npi_unique", ar, axis=axis, **extras)
     return tuple(results) if len(results) > 1 else results[0]
+
+
+class UniqueAll(NamedTuple):
+    """The distinct elements, their first positions, the position among them of each element, and their counts."""
+
+    values: Any
+    indices: Any
+    inverse_indices: Any
+    counts: Any
+
+
+class UniqueInverse(NamedTuple):
+    """The distinct elements, and the position among them of each element."""
+
+    values: Any
+    inverse_indices: Any
+
+
+def unique_all(x: Any) -> UniqueAll:
+    """`unique`, with all that it can tell."""
+    return UniqueAll(*unique(x, True, True, True))
+
+
+def unique_inverse(x: Any) -> UniqueInverse:
+    """`unique`, with the inverse."""
+    return UniqueInverse(*unique(x, return_inverse=True))
+
+
+def unique_values(x: Any) -> Any:
+    """The distinct elements, in order."""
+    return unique(x)
 
 
 def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as onp
 
 from .. import _core
+from .._internal import defaults
 from .._internal.registry import NAMES, operator
-from ._dispatch import INTEGERS, NUMBERS, call, from_numpy, is_symbolic, operand, plain
+from ._dispatch import INTEGERS, NUMBERS, call, from_numpy, has_integers, is_symbolic, operand, plain, widens_fractions
 
 _OPTIONS = {"where": True, "casting": "same_kind", "order": "K", "dtype": None, "subok": True}
 _CASTINGS = ("no", "equiv", "safe", "same_kind", "unsafe")
@@ -29,6 +30,8 @@ _RENAMED = {
 }
 #: What a comparison becomes when its operands change sides.
 _MIRRORED = {"less": "greater", "less_equal": "greater_equal", "greater": "less", "greater_equal": "less_equal"}
+#: In MXNet 2.0, every other operator gives float64 for an array of integers and a float.
+_NEVER_WIDENED = ("_npi_true_divide_scalar", "_npi_rtrue_divide_scalar")
 
 
 def check_options(name: str, options: dict[str, Any]) -> None:
@@ -74,12 +77,15 @@ def _with_number(op: str, x: Any, number: Any, out: Any) -> Any:
     number = plain(number)
     if isinstance(number, int) and not -(2**63) <= number < 2**63:
         number = float(number)
+    if isinstance(number, float) and defaults.is_2() and has_integers(x) and op not in _NEVER_WIDENED:
+        x = x.astype(onp.float64)
     return call(op, x, scalar=number, is_int=isinstance(number, int), out=out)
 
 
 def _of_two(name: str) -> Any:
     stem = _RENAMED.get(name, name)
     op = f"_npi_{stem}"
+    is_quotient = stem == "true_divide"
     number_second = f"_npi_{stem}_scalar"
     number_first = f"_npi_r{stem}_scalar"
     if number_first not in NAMES:
@@ -90,6 +96,8 @@ def _of_two(name: str) -> Any:
             check_options(name, kwargs)
         if isinstance(x2, NUMBERS) and isinstance(x1, NUMBERS) and out is None:
             return getattr(onp, stem.replace("bitwise_left", "left").replace("bitwise_right", "right"))(x1, x2)
+        if is_quotient and widens_fractions(x1, x2):
+            x1, x2 = (x.astype(onp.float64) if has_integers(x) else x for x in (x1, x2))
         if _is_weak(x2):
             return _with_number(number_second, x1, x2, out)
         return _with_number(number_first, x2, x1, out) if _is_weak(x1) else call(op, x1, x2, out=out)

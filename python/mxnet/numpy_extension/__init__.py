@@ -28,8 +28,14 @@ from .layers import (
     batch_norm,
     batch_norm_with_relu,
     constraint_check,
+    deconvolution,
     fully_connected,
     group_norm,
+    log_softmax,
+    one_hot,
+    pick,
+    pooling,
+    rnn,
 )
 from .random import seed
 

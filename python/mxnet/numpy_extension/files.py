@@ -1,18 +1,28 @@
 """Bringing `mx.np` arrays in and out: through files, or from NumPy."""
 
+import io
 import os
 from typing import Any
 
-from numpy.lib.format import MAGIC_PREFIX
+from numpy.lib.format import MAGIC_PREFIX, write_array
 
 from .. import _core
+from .._internal import defaults
 from ..ndarray import exchange
 from ..numpy import array
 from ..util import np_shape
 
 
 def save(file: str | os.PathLike, arr: Any) -> None:
-    """Saves an array, a list of arrays or a dict of them, in the format of MXNet 1.9 or of a `.safetensors` name."""
+    """Saves an array, a list of arrays or a dict of them, in the format of MXNet 1.9 or of a `.safetensors` name.
+
+    Under MXNet 2.0's defaults, a single array is saved in NumPy's `.npy` format.
+    """
+    is_npy = isinstance(arr, _core.Array) and arr.stype == "default" and not os.fspath(file).endswith(".safetensors")
+    if is_npy and defaults.is_2("the format of npx.save"):
+        content = io.BytesIO()
+        write_array(content, arr.asnumpy())
+        return _core.save_bytes(file, content.getvalue())
     names = list(arr) if isinstance(arr, dict) else []
     arrays = arr.values() if isinstance(arr, dict) else arr if isinstance(arr, list | tuple) else [arr]
     with np_shape():
@@ -43,4 +53,4 @@ def load(file: str | os.PathLike) -> Any:
 
 def from_numpy(ndarray: Any, zero_copy: bool = True) -> Any:
     """An array that shares the memory of one of NumPy's, or without `zero_copy` a copy."""
-    return exchange.from_numpy(ndarray).as_np_ndarray() if zero_copy else array(ndarray)
+    return exchange.from_numpy(ndarray).as_np_ndarray() if zero_copy else array(ndarray, ndarray.dtype)

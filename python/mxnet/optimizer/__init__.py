@@ -3,7 +3,7 @@
 import sys
 
 from ..ndarray import abs as NDabs
-from . import contrib
+from . import _defaults, contrib
 from ._adam import FTML, LAMB, LANS, AdaBelief, Adam, Adamax, AdamW, Nadam
 from ._adaptive import AdaDelta, AdaGrad, Ftrl, RMSProp
 from ._base import Optimizer, Test, create, register
@@ -12,6 +12,9 @@ from ._updater import Updater, get_updater
 
 _classes = [value for value in globals().values() if isinstance(value, type)]
 __all__ = ["NDabs", "contrib", "create", "get_updater", "register", *(value.__name__ for value in _classes)]
+
+for _class in (*_classes, contrib.GroupAdaGrad):
+    _defaults.adapt(_class)
 
 # A saved state names the module of each class. MXNet 1.9 had one for them all, and 2.0 had one for each.
 for _class in _classes:

@@ -87,7 +87,7 @@ class Adam(Moments):
             wd = self._get_wd(index)
             size = weight.size
             if size > most or type(weight) is not nd.NDArray or type(grad) is not nd.NDArray:
-                options = {"lr": lr, "wd": wd, "lazy_update": self.lazy_update, **self._scaling()}
+                options = {"lr": lr, "wd": wd, "lazy_update": self.lazy_update, **self._scaling(), **self._rule()}
                 self._call("adam_update", weight, grad, *state, **options)
                 continue
             batch.append((weight, grad, *state, lr, wd))
@@ -103,6 +103,7 @@ class Adam(Moments):
         *arrays, lrs, wds = zip(*batch, strict=True)
         inputs = chain.from_iterable(zip(*arrays, strict=True))
         options = {"beta1": self.beta1, "beta2": self.beta2, "epsilon": self.epsilon, **self._scaling()}
+        options |= self._rule()
         operator("_multi_adam_update")(*inputs, lrs=lrs, wds=wds, num_weights=len(batch), out=arrays[0], **options)
 
 
@@ -168,7 +169,7 @@ class Adamax(Moments):
 
     def _move(self, index: Any, weight: Any, grad: Any, state: Any, **options: Any) -> None:
         options["lr"] /= 1 - self.beta1 ** self._index_update_count[index]
-        self._call("_adamax_update", weight, grad, *state, **options)
+        self._call("_adamax_update", weight, grad, *state, **options, **self._rule())
 
 
 @register
@@ -203,7 +204,7 @@ class Nadam(Moments):
             "grad_share": (1 - now) / (1 - self.m_schedule),
             "mean_share": coming / (1 - self.m_schedule * coming),
         }
-        self._call("_nadam_update", weight, grad, *state, t=count, **shares, **options)
+        self._call("_nadam_update", weight, grad, *state, t=count, **shares, **options, **self._rule())
 
 
 @register
@@ -218,7 +219,7 @@ class FTML(Moments):
 
     def _move(self, index: Any, weight: Any, grad: Any, state: Any, **options: Any) -> None:
         options["clip_grad"] = options.pop("clip_gradient", -1)
-        self._call("ftml_update", weight, grad, *state, t=self._index_update_count[index], **options)
+        self._call("ftml_update", weight, grad, *state, t=self._index_update_count[index], **options, **self._rule())
 
 
 class _Trusting(Moments):

@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+from .._internal import defaults
 from .._internal.registry import operator
 from ._base import Optimizer, register, zeros_for
 
@@ -26,6 +27,7 @@ class AdaGrad(Optimizer):
         return zeros_for(weight)
 
     def _move(self, index: Any, weight: Any, grad: Any, state: Any, **options: Any) -> None:
+        options |= self._rule()
         operator("_sparse_adagrad_update")(weight, grad, state, out=weight, epsilon=self.float_stable_eps, **options)
 
 
@@ -71,6 +73,7 @@ class RMSProp(Optimizer):
 
     def _move(self, index: Any, weight: Any, grad: Any, state: Any, **options: Any) -> None:
         options |= {"gamma1": self.gamma1, "epsilon": self.epsilon, "clip_weights": self.clip_weights or -1}
+        options |= self._rule()
         if self.centered:
             operator("rmspropalex_update")(weight, grad, *state, out=weight, gamma2=self.gamma2, **options)
         else:
@@ -100,7 +103,10 @@ class AdaDelta(Optimizer):
         return zeros_for(weight, "default"), zeros_for(weight, "default")
 
     def _move(self, index: Any, weight: Any, grad: Any, state: Any, **options: Any) -> None:
-        del options["lr"]
+        if self._mxnet2:
+            options |= self._rule()
+        else:
+            del options["lr"]
         operator("_adadelta_update")(weight, grad, *state, out=weight, rho=self.rho, epsilon=self.epsilon, **options)
 
 
@@ -119,8 +125,8 @@ class Ftrl(Optimizer):
     """
 
     def __init__(self, lamda1: float = 0.01, learning_rate: float = 0.1, beta: float = 1, **kwargs: Any) -> None:
-        # As in MXNet, a schedule keeps its own rate here.
-        super().__init__(**kwargs)
+        # In MXNet 1.9, a schedule keeps its own rate here.
+        super().__init__(learning_rate=learning_rate if defaults.is_2() else None, **kwargs)
         self.lamda1 = lamda1
         self.lr = learning_rate
         self.beta = beta

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .. import _core, ndarray
+from .._internal import defaults
 from .._internal.docstrings import inherit_parameters
 from ..context import Context
 
@@ -73,6 +74,8 @@ class Optimizer:
     opt_registry: ClassVar[dict[str, type]] = {}
     aggregate_num = 0
     use_fused_step = True
+    #: Whether it was made under MXNet 2.0's defaults, and so steps by that release's rules.
+    _mxnet2 = False
     #: What MXNet 2.0 calls some attributes, with the names that they have here.
     _renamed: ClassVar[dict[str, str]] = {}
     #: The endings of the names that weight decay applies to.
@@ -97,6 +100,8 @@ class Optimizer:
         aggregate_num: int | None = None,
         use_fused_step: bool | None = None,
     ) -> None:
+        if defaults.is_2():
+            self._mxnet2 = True
         self.lr: Any = 0.01 if learning_rate is None and lr_scheduler is None else learning_rate
         if lr_scheduler is not None and learning_rate not in (None, lr_scheduler.base_lr):
             warnings.warn(f"the learning rate {learning_rate} replaces the schedule's base_lr", stacklevel=3)
@@ -162,6 +167,8 @@ class Optimizer:
     def set_wd_mult(self, args_wd_mult: dict[Any, float]) -> None:
         """Sets factors for the weight decay by name or index, over those of the symbol and those that names imply."""
         exempt = {name: 0.0 for name in self.idx2name.values() if not name.endswith(self._decaying)}
+        if self._mxnet2:
+            exempt = {}
         self.wd_mult = exempt | self._from_symbol("__wd_mult__") | args_wd_mult
 
     def create_state(self, index: Any, weight: Any) -> Any:
@@ -197,6 +204,10 @@ class Optimizer:
     def _scaling(self) -> dict[str, Any]:
         limit = {"clip_gradient": self.clip_gradient} if self.clip_gradient else {}
         return {"rescale_grad": self.rescale_grad, **limit}
+
+    def _rule(self) -> dict[str, Any]:
+        """The attribute that chooses between the rules of an operator that MXNet 2.0 changed."""
+        return {"mxnet2": True} if self._mxnet2 else {}
 
     def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
         """Updates a weight and its state in place; or several, if each argument is a list."""
@@ -257,6 +268,8 @@ class Optimizer:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(param_dict={}, multi_precision=False, sym_info=())
         vars(self).update((self._renamed.get(name, name), value) for name, value in state.items())
+        if "use_fused_step" in state and defaults.is_2():
+            self._mxnet2 = True
         if state.get("aggregate_num") == type(self).aggregate_num:
             del self.aggregate_num
         if "_all_index_update_counts" not in state:

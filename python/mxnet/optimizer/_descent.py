@@ -138,6 +138,7 @@ class NAG(Descent):
         mixed, heavy, arrays = _unpack(state)
         if not heavy:
             return super()._move(index, weight, grad, state, **options)
+        options |= self._rule()
         operator(f"{mixed}nag_mom_update")(weight, grad, *arrays, out=weight, momentum=self.momentum, **options)
 
 
@@ -188,7 +189,7 @@ class LARS(Descent):
     def step(self, indices: Sequence, weights: Sequence, grads: Sequence, states: Sequence) -> None:
         calls = list(zip(indices, weights, grads, states, strict=True))
         # MXNet corrects the momentum only of the first group of weights that meets a new rate.
-        size = max(1, self.aggregate_num)
+        size = max(1, min(self.aggregate_num, len(calls)))
         for group in (calls[start : start + size] for start in range(0, len(calls), size)):
             self._update_count([call[0] for call in group])
             rate = self.learning_rate
@@ -341,7 +342,7 @@ class DCASGD(Optimizer):
         return zeros_for(weight, "default") if self.momentum else None, weight.copy()
 
     def _move(self, index: Any, weight: Any, grad: Any, state: Any, **options: Any) -> None:
-        options |= {"lamda": self.lamda, "out": weight}
+        options |= {"lamda": self.lamda, "out": weight, **self._rule()}
         if state[0] is None:
             operator("_dcasgd_update")(weight, grad, state[1], **options)
         else:

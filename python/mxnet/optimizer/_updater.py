@@ -55,6 +55,8 @@ class Updater:
 
     def _in_groups(self, calls: Sequence[tuple]) -> None:
         size = self.optimizer.aggregate_num if self.aggregate_updates else 0
+        # MXNet 2.0 always gives lists, and allows an infinite size.
+        size = min(max(size, 1) if self.optimizer._mxnet2 else size, len(calls))
         if size <= 0:
             for call in calls:
                 self.optimizer.update_multi_precision(*call)

@@ -49,8 +49,6 @@ class _Symbol(Methods, symbol.Symbol):  # type: ignore[misc]
     """A symbol with the interface of `mx.np.ndarray`. While `hybridize` traces `forward`, it knows its shape."""
 
     __slots__ = ()
-    # Makes NumPy leave `numpy_array * symbol` to this class.
-    __array_ufunc__ = None
 
     asnumpy = asscalar = item = tolist = __array__ = __bool__ = __float__ = __int__ = _no_reading
     __setitem__ = fill = sort = _no_writing

@@ -6,14 +6,18 @@ from .._internal.registry import operator
 from .._internal.sampling import Sampler
 from ..base import _Null
 
-_functions = Sampler(symbolic=True).functions()
+_sampler = Sampler(symbolic=True)
+_functions = _sampler.functions()
 globals().update(_functions)
-__all__ = sorted([*_functions, "multinomial"])
+__all__ = sorted([*_functions, "categorical", "multinomial"])
 
 
-def multinomial(data: Any, shape: Any = _Null, get_prob: bool = True, dtype: Any = "int32", **kwargs: Any) -> Any:
+def categorical(data: Any, shape: Any = _Null, get_prob: bool = True, dtype: Any = "int32", **kwargs: Any) -> Any:
     """Draws classes with the probabilities along the last axis, and with `get_prob` gives their log-probabilities."""
     return operator("_sample_multinomial", symbolic=True)(data, shape, get_prob, dtype, **kwargs)
+
+
+multinomial = _sampler.multinomial(categorical)
 
 
 def __getattr__(name: str) -> Any:

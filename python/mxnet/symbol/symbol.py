@@ -27,6 +27,7 @@ __all__ = [
     "Variable",
     "arange",
     "eye",
+    "fromjson",
     "full",
     "histogram",
     "hypot",
@@ -208,6 +209,11 @@ class Symbol(_Base):
                 raise ValueError(f"the attribute {key} is {value!r}, but needs to be a string")
             self._set(stored_name(key), value)
 
+    def get_inputs(self) -> Any:
+        """A group of the variables."""
+        internals = self.get_internals()
+        return Group([internals[name] for name in self.list_inputs()])
+
     def get_internals(self) -> Any:
         """A group of every output of every node."""
         return type(self)(self._internals())
@@ -341,6 +347,22 @@ class Symbol(_Base):
         """
         return executor.Executor(self, ctx, args, args_grad, grad_req, aux_states, group2ctx)
 
+    def _bind(
+        self,
+        ctx: Context,
+        args: Any,
+        args_grad: Any = None,
+        grad_req: Any = "write",
+        aux_states: Any = None,
+        static_alloc: bool = False,
+    ) -> executor.Executor:
+        """MXNet 2.0's name for `bind`. `static_alloc` tuned its speed."""
+        return self.bind(ctx, args, args_grad, grad_req, aux_states)
+
+    def _simple_bind(self, *args: Any, **kwargs: Any) -> executor.Executor:
+        """MXNet 2.0's name for `simple_bind`."""
+        return self.simple_bind(*args, **kwargs)
+
     def simple_bind(
         self,
         ctx: Context,
@@ -473,3 +495,7 @@ def linspace(
 def eye(N: int, M: int = 0, k: int = 0, dtype: Any = None, **kwargs: Any) -> Any:
     """A matrix of `N` rows and `M` columns, square by default, with ones on the diagonal `k` above the main one."""
     return _internal._eye(N, M, k, dtype=dtype or "float32", **kwargs)
+
+
+#: MXNet 2.0's name for it.
+fromjson = load_json

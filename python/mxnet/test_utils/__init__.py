@@ -22,7 +22,7 @@ import mxnet as mx
 from ..context import Context, current_context
 from ..ndarray import array
 from ..symbol import Symbol
-from ..util import getenv, setenv, use_np
+from ..util import getenv, setenv, use_np, use_np_default_dtype
 from .closeness import *
 from .datasets import *
 from .distributions import *

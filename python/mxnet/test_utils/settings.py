@@ -102,3 +102,7 @@ def retry(n: int) -> Callable:
         return persistent
 
     return decorator
+
+
+#: The names that MXNet 2.0 gives them.
+default_device, set_default_device = default_context, set_default_context

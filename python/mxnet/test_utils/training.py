@@ -6,6 +6,7 @@ from typing import Any
 
 import mxnet as mx
 
+from .._internal import defaults
 from ..io import DataIter
 from .closeness import assert_almost_equal, compare_ndarray_tuple
 from .inputs import rand_ndarray
@@ -21,7 +22,7 @@ def compare_optimizer(
     rtol: float = 1e-4,
     atol: float = 1e-5,
     compare_states: bool = True,
-    ntensors: int = 1,
+    ntensors: int | None = None,
 ) -> None:
     """Asserts that two optimizers take the same step. The first gets dense arrays, one at a time.
 
@@ -33,6 +34,7 @@ def compare_optimizer(
         return mx.nd.random.uniform(shape=shape, dtype=dtype) if dense else rand_ndarray(shape, stype, density, dtype)
 
     shapes = shape if isinstance(shape, list) else [shape]
+    ntensors = len(shapes) if ntensors is None else ntensors
     assert len(shapes) == ntensors, f"there are {len(shapes)} shapes for {ntensors} tensors"
     weights = [draw(one, w_stype, 1) for one in shapes]
     grads = [draw(one, g_stype, None) for one in shapes]
@@ -44,6 +46,37 @@ def compare_optimizer(
         state = opt1.create_state_multi_precision(index, weight)
         opt1.update_multi_precision(index, weight, grad, state)
         compare_ndarray_tuple((weight, state if compare_states else None), (weights[index], states[index]), rtol, atol)
+
+
+def compare_optimizer_noise_seeded(
+    opt1: Any,
+    opt2: Any,
+    shapes: list,
+    dtype: Any,
+    noise_seed: int,
+    w_stype: str = "default",
+    g_stype: str = "default",
+    rtol: float = 1e-4,
+    atol: float = 1e-5,
+    compare_states: bool = True,
+) -> None:
+    """`compare_optimizer` for optimizers that add noise, which both draw from `noise_seed`."""
+    for shape in shapes:
+        first, second = (_Seeded(optimizer, noise_seed) for optimizer in (opt1, opt2))
+        compare_optimizer(first, second, [shape], dtype, w_stype, g_stype, rtol, atol, compare_states)
+
+
+class _Seeded:
+    """An optimizer that seeds the generator before each update."""
+
+    def __init__(self, optimizer: Any, seed: int) -> None:
+        self._optimizer = optimizer
+        self._seed = seed
+        self.create_state_multi_precision = optimizer.create_state_multi_precision
+
+    def update_multi_precision(self, *args: Any) -> None:
+        mx.random.seed(self._seed)
+        self._optimizer.update_multi_precision(*args)
 
 
 def check_gluon_hybridize_consistency(
@@ -62,7 +95,7 @@ def check_gluon_hybridize_consistency(
 
     @mx.util.use_np
     def run(hybrid: bool, record: bool) -> dict[Any, Any]:
-        net = net_builder(prefix="net_")
+        net = net_builder() if defaults.is_2() else net_builder(prefix="net_")
         inputs = [data.copy() for data in data_l]
         net.initialize()
         for name, value in weights.items():

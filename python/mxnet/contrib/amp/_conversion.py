@@ -72,14 +72,14 @@ def convert_hybrid_block(
     if not (isinstance(block, HybridBlock) and block._cached_graph):
         raise RuntimeError("convert_hybrid_block needs a HybridBlock with a graph. Call hybridize(), then run it once")
     inputs, graph = block._cached_graph
-    params = dict(block.collect_params().items()) | block._traced_params
+    params = dict(block._params_by_name().items()) | block._traced_params
     values = {name: params[name]._reduce() for name in graph.list_inputs() if name in params}
     lists = target_dtype_ops, fp32_ops, conditional_fp32_ops, excluded_sym_names
     graph, values, _ = convert_model(graph, values, {}, target_dtype, *lists, cast_optional_params)
     result = SymbolBlock(graph, inputs)
     result._in_format = block._in_format
     result._out_format = block._out_format
-    result.params.load_dict(values, ctx or block.collect_params().list_ctx(), cast_dtype=True, dtype_source="saved")
+    result.params.load_dict(values, ctx or block._params_by_name().list_ctx(), cast_dtype=True, dtype_source="saved")
     for name, param in result.params.items():
         param.grad_req = params[name].grad_req
     return result

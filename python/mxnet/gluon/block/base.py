@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from ... import _core, ndarray
+from ..._internal import defaults
 from ..._internal.docstrings import inherit_parameters
 from ..._internal.remote import read_bytes
 from ...base import MXNetError
@@ -216,8 +217,10 @@ class Block:
         fn(self)
         return self
 
-    def collect_params(self, select: str | None = None) -> ParameterDict:
+    def collect_params(self, select: str | None = None) -> Any:
         """The parameters of the block and all below it; or those whose names match the regular expression.
+
+        Under MXNet 2.0's defaults they come as a dict, by their paths of attributes, and `select` matches those.
 
         Examples
         --------
@@ -226,11 +229,9 @@ class Block:
         >>> list(net.collect_params(".*weight"))
         ['body_weight', 'head_weight']
         """
-        children = set(self._children.values())
-        for name, value in vars(self).items():
-            if isinstance(value, list | tuple | dict) and not children.issuperset(_blocks_in(value)):
-                where = f"{type(self).__name__}.{name}"
-                warnings.warn(f"the blocks in {where} are not children. Use Sequential or register_child", stacklevel=2)
+        if defaults.is_2("what collect_params selects" if select else None):
+            return {path: param for path, param in self._params_by_path().items() if re.match(select or "", path)}
+        self._warn_of_stray_blocks()
         self._adopt_loose_parameters()
         found = ParameterDict(self._params.prefix)
         found._source = weakref.ref(self)
@@ -238,6 +239,38 @@ class Block:
         for child in self._children.values():
             found.update(child.collect_params(select=select))
         return found
+
+    def _warn_of_stray_blocks(self) -> None:
+        children = set(self._children.values())
+        for name, value in vars(self).items():
+            if isinstance(value, list | tuple | dict) and not children.issuperset(_blocks_in(value)):
+                where = f"{type(self).__name__}.{name}"
+                warnings.warn(f"the blocks in {where} are not children. Use Sequential or register_child", stacklevel=3)
+
+    def _params_by_path(self) -> dict[str, Parameter]:
+        """Every parameter by its path, or by its name if it is no attribute. Each gets a name of its own."""
+        for _, block in self._walk():
+            block._warn_of_stray_blocks()
+            block._adopt_loose_parameters()
+        found = self._params_by_attribute()
+        known = set(found.values())
+        found |= {p.name: p for _, block in self._walk() for p in block.params.values() if p not in known}
+        # Names mean nothing to such a program, so it may hold copies of one block. But a graph tells variables by them.
+        named: dict[str, Parameter] = {}
+        for param in found.values():
+            while named.setdefault(param.name, param) is not param:
+                param.name = f"copy_{param.name}"
+                param._var = None
+        return found
+
+    def _params_by_name(self) -> ParameterDict:
+        """What `collect_params` gives under MXNet 1.9's defaults."""
+        found = self.collect_params()
+        if isinstance(found, ParameterDict):
+            return found
+        named = ParameterDict(self._params.prefix)
+        named.update({param.name: param for param in found.values()})
+        return named
 
     def _collect_params_with_prefix(self, prefix: str = "") -> dict[str, Parameter]:
         start = f"{prefix}." if prefix else ""
@@ -260,7 +293,9 @@ class Block:
         device: Any = None,
     ) -> None:
         """Initializes every parameter. `init`, by default `Uniform()`, serves those without one of their own."""
-        self.collect_params().initialize(init, ctx or device, verbose, force_reinit)
+        if device is not None:
+            defaults.only_in_2("device=")
+        self._params_by_name().initialize(init, ctx or device, verbose, force_reinit)
 
     def hybridize(self, active: bool = True, **kwargs: Any) -> None:
         """Compiles every `HybridBlock` below this one, from its next call on."""
@@ -275,15 +310,15 @@ class Block:
 
     def zero_grad(self) -> None:
         """Sets every gradient to zero."""
-        self.collect_params().zero_grad()
+        self._params_by_name().zero_grad()
 
     def setattr(self, name: str, value: Any) -> None:
         """Sets an attribute of every parameter, such as `grad_req` or `lr_mult`."""
-        self.collect_params().setattr(name, value)
+        self._params_by_name().setattr(name, value)
 
     def reset_ctx(self, ctx: Any) -> None:
         """Moves every parameter to one context, or to several."""
-        self.collect_params().reset_ctx(ctx)
+        self._params_by_name().reset_ctx(ctx)
 
     def reset_device(self, device: Any) -> None:
         """MXNet 2.0's name for `reset_ctx`."""
@@ -348,10 +383,12 @@ class Block:
     def _match(self, saved: dict[str, Any]) -> tuple[dict[str, Parameter], dict[str, Any]]:
         """The parameters, named in the way that fits the saved arrays best, and those arrays."""
         saved = _loading.without_roles(saved)
-        named = dict(self.collect_params().items())
+        named = dict(self._params_by_name().items())
         by_path = self._collect_params_with_prefix()
         for path, layer in self._flat_parameters().items():
-            if path in saved:
+            if layer._is_flat:
+                saved = layer._packed(saved, path)
+            elif path in saved:
                 paths = {param: own for own, param in by_path.items()}
                 saved |= {paths[param]: part for param, part in layer._unpack(saved.pop(path)).items()}
         if any("." in name for name in saved):
@@ -362,7 +399,7 @@ class Block:
     def save_params(self, filename: str | os.PathLike) -> None:
         """The older `save_parameters`, which saves by name."""
         warnings.warn("save_params is the older form of save_parameters", stacklevel=2)
-        self.collect_params().save(filename, strip_prefix=self.prefix)
+        self._params_by_name().save(filename, strip_prefix=self.prefix)
 
     def load_params(
         self, filename: str | os.PathLike, ctx: Any = None, allow_missing: bool = False, ignore_extra: bool = False

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ... import _core, autograd, ndarray, symbol
+from ..._internal import defaults
 from ..._internal.tracing import state as tracing
 from ...base import MXNetError, _check_lengths
 from ...context import current_context
@@ -60,12 +61,13 @@ def _traceable(forward: Callable) -> Callable:
         if not (self._traces_forward and is_numpy(first)):
             return forward(self, *args, **kwargs)
         if isinstance(first, Symbol):
-            trace = building.trace or Trace(args, self.collect_params())
+            trace = building.trace or Trace(args, self._params_by_name())
             with trace.active(), self.name_scope():
                 return forward(self, *args, **kwargs)
         if not self._has_numpy_params:
+            defaults.only_in_2("a HybridBlock that defines forward")
             self._has_numpy_params = True
-            for param in self.collect_params().values():
+            for param in self._params_by_name().values():
                 param._become_numpy()
         if self._active and not building.rehearsing:
             if kwargs:
@@ -225,7 +227,7 @@ class HybridBlock(Block):
 
     def _trace(self, args: tuple) -> tuple[Trace, Any, Any]:
         """The trace of a call, its outputs as one symbol, and their nesting."""
-        trace = Trace(args, self.collect_params())
+        trace = Trace(args, self._params_by_name())
         with setting(building, "trace", trace):
             run = self.forward if self._traces_forward and is_numpy(trace.inputs) else self._on_symbols
             outputs, out_format = _flatten(run(*trace.args), "output")
@@ -253,7 +255,7 @@ class HybridBlock(Block):
     def _infer(self, method: str, attribute: str, args: tuple) -> None:
         """Sets an attribute of each parameter to what the graph implies from the inputs and the other parameters."""
         inputs, graph = self._graph_for_inference(args)
-        params = self.collect_params()
+        params = self._params_by_name()
         used = graph.list_inputs()
         arrays = [value for value in leaves(args) if value is not None]
         known = {name: getattr(params[name], attribute) for name in used if name in params and params[name]._data}
@@ -294,7 +296,7 @@ class HybridBlock(Block):
 
     def _rehearse(self, args: tuple) -> None:
         """Runs the block uncompiled, if parameters wait for shapes that an `infer_shape` may read from arrays."""
-        waiting = any(param._deferred_init for param in self.collect_params().values())
+        waiting = any(param._deferred_init for param in self._params_by_name().values())
         if waiting and is_numpy(args) and any(block._traces_forward for _, block in self._walk()):
             with setting(building, "rehearsing", True), autograd.pause():
                 self.forward(*args)
@@ -302,10 +304,10 @@ class HybridBlock(Block):
     def _build_cache(self, *args: Any) -> CompiledGraph:
         with _first_call:
             self._rehearse(args)
-            known = set(self.collect_params())
+            known = set(self._params_by_name())
             specialized, conditions = self._retrace(args)
             # The traced call may have made children.
-            params = dict(self.collect_params().items())
+            params = dict(self._params_by_name().items())
             inputs, graph = traced = self._cached_graph
             extras = self._traced_params
             formats = (self._in_format, self._out_format)
@@ -362,7 +364,7 @@ class HybridBlock(Block):
         if not self._cached_graph:
             raise RuntimeError(f"{self.name} has no graph to export yet. Call hybridize(), then run it once")
         graph = self._cached_graph[1]
-        params = dict(self.collect_params().items()) | self._traced_params
+        params = dict(self._params_by_name().items()) | self._traced_params
         roles = {name: "aux" if is_state else "arg" for name, is_state in graph._variables()}
         arrays = {f"{role}:{name}": params[name]._reduce() for name, role in roles.items() if name in params}
         files = f"{path}-symbol.json", f"{path}-{epoch:04d}.params"

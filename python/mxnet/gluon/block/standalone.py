@@ -59,7 +59,7 @@ def standalone(block: Any, shapes: Sequence[tuple[int, ...]], types: Sequence[An
         else:
             trace, graph, _ = caller._trace(args)
             extras, reads_shapes = trace.extras, trace.reads_shapes
-        known = dict(block.collect_params().items()) | extras
+        known = dict(block._params_by_name().items()) | extras
         params = {name: known[name] for name in graph.list_inputs() if name in known}
         caller._finish_init(params.values(), args)
     return Standalone(graph, {name: param._reduce() for name, param in params.items()}, numpy_shapes, reads_shapes)

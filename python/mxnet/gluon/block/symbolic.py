@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from ... import symbol
+from ..._internal import defaults
 from ...base import STORAGE_TYPES, MXNetError, dtype_code, mx_real_t
 from ...symbol import Symbol
 from .._kinds import as_kind, is_numpy
@@ -81,7 +82,7 @@ class SymbolBlock(HybridBlock):
             if name not in input_names and self._params._get_impl(name) is None:
                 options = {"grad_req": "null" if is_state else "write", "dtype": types.get(name, mx_real_t)}
                 self._params.get(name, allow_deferred_init=True, **options)
-        common = os.path.commonprefix(list(self._params))  # noqa: RUF071
+        common = "" if defaults.is_2() else os.path.commonprefix(list(self._params))  # noqa: RUF071
         self._reg_params = {name.removeprefix(common): param for name, param in self._params.items()}
         self._cached_graph = (inputs, graph)
 

@@ -1,11 +1,13 @@
 """Chains of layers, dense layers, embeddings, dropout and normalisation."""
 
+import importlib
 import inspect
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from ... import ndarray
+from ..._internal import defaults
 from ..._internal.tracing import untraced
 from ...base import dtype_name
 from .._kinds import classic, is_numpy
@@ -543,6 +545,8 @@ class GroupNorm(_Normalization):
         super().__init__(prefix=prefix, params=params)
         self._num_groups = num_groups
         self._epsilon = epsilon
+        if in_channels is None and defaults.is_2("GroupNorm without in_channels"):
+            in_channels = 0
         self._by_channel = in_channels is not None
         self._kwargs = {"eps": epsilon, "num_groups": num_groups, "center": center, "scale": scale}
         size = num_groups if in_channels is None else in_channels
@@ -563,6 +567,13 @@ class GroupNorm(_Normalization):
         return F.reshape_like(F.broadcast_add(y, beta.reshape((1, -1, 1))), data)
 
 
+def _numpy_function(name: str) -> Callable:
+    for module in map(importlib.import_module, ["mxnet.numpy", "mxnet.numpy_extension"]):
+        if hasattr(module, name):
+            return getattr(module, name)
+    raise AssertionError(f"neither mx.np nor mx.npx has a function named '{name}'")
+
+
 class _Function:
     """What the layers that wrap a function, or the name of an operator, have in common."""
 
@@ -573,6 +584,8 @@ class _Function:
         super().__init__(prefix=prefix)  # type: ignore[call-arg]
         if not (callable(function) or isinstance(function, str)):
             raise ValueError(f"the function is {function!r}, but needs to be callable or the name of an operator")
+        if isinstance(function, str) and defaults.is_2():
+            function = _numpy_function(function)
         if isinstance(function, str) and not hasattr(ndarray, function):
             raise AssertionError(f"mx.nd has no operator named '{function}'")
         self._function: Any = function
@@ -623,7 +636,7 @@ class HybridLambda(_Function, HybridBlock):
     def hybrid_forward(self, F: Any, x: Any, *args: Any) -> Any:
         if isinstance(self._function, str):
             return self._named(F, x, *args)
-        if is_numpy(x) and not _takes(self._function, 2 + len(args)):
+        if is_numpy(x) and (defaults.is_2() or not _takes(self._function, 2 + len(args))):
             with untraced() if F is ndarray or building.trace is None else building.trace.active():
                 return self._function(x, *args)
         return self._function(F, x, *args)

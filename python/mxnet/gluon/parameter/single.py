@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ... import autograd, initializer, ndarray, symbol
+from ..._internal import defaults
 from ..._internal.tracing import state as tracing
 from ..._internal.tracing import untraced
 from ...base import STORAGE_TYPES, MXNetError, dtype_code, dtype_name, integer_types, mx_real_t
@@ -82,6 +83,8 @@ class Parameter:
     ) -> None:
         if stype not in STORAGE_TYPES or grad_stype not in STORAGE_TYPES:
             raise AssertionError(f"'{name}' has stype {stype!r} and grad_stype {grad_stype!r}: use {STORAGE_TYPES}")
+        if name is None:
+            defaults.only_in_2("a Parameter with no name")
         self.name = "weight" if name is None else name
         self.lr_mult = lr_mult
         self.wd_mult = wd_mult

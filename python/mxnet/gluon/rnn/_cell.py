@@ -28,6 +28,24 @@ class RecurrentCell(Block):
         """The `shape` and the `__layout__` of each state."""
         raise NotImplementedError(f"{type(self).__name__} needs a state_info method")
 
+    def infer_shape(self, *args: Any) -> None:
+        """Fills in the shapes of the parameters from the inputs and the states.
+
+        Or as in MXNet 2.0, from `(i, x, is_bidirect)`: the cell is layer `i` of a stack whose input is `x`.
+        """
+        if not isinstance(args[0], int):
+            return super().infer_shape(*args)  # type: ignore[misc]
+        layer, x, is_bidirectional = args
+        below = self.state_info()[0]["shape"][-1] * (2 if is_bidirectional else 1) if layer else x.shape[-1]
+        self._take_features(below)
+
+    def _take_features(self, count: int) -> int:
+        """Fills in the shapes for inputs of so many features, and gives the number that its outputs have."""
+        for child in self._children.values():
+            if isinstance(child, RecurrentCell):
+                count = child._take_features(count)
+        return count
+
     def _refuse_if_modified(self) -> None:
         if self._modified:
             raise AssertionError(f"{self.name} is inside a modifier cell, such as ZoneoutCell. Use that one instead")

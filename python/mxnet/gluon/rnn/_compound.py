@@ -108,6 +108,9 @@ class BidirectionalCell(_Several, HybridRecurrentCell):
     def __repr__(self) -> str:
         return "{}(forward={}, backward={})".format(type(self).__name__, *self._children.values())
 
+    def _take_features(self, count: int) -> int:
+        return sum(cell._take_features(count) for cell in self._children.values())
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError("a BidirectionalCell needs the whole sequence at once. Use unroll")
 

@@ -67,6 +67,12 @@ class _Gated(HybridRecurrentCell):
     def _weight_shapes(self, outputs: int) -> tuple:
         return (outputs, self._input_size), (outputs, self._hidden_size)
 
+    def _take_features(self, count: int) -> int:
+        # A convolutional cell was given the shape of its input.
+        if len(self.i2h_weight.shape) == 2:
+            self.i2h_weight.shape = (0, count)
+        return self.state_info()[0]["shape"][-1]
+
     def _make_projection(self) -> None:
         """Makes any further weight, at its place in the order that numbers the states of old Trainers."""
 

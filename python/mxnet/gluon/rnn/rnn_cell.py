@@ -1,5 +1,7 @@
 """Cells, which take one step of a sequence, and cells made of others."""
 
+from typing import Any
+
 from ._cell import HybridRecurrentCell, RecurrentCell
 from ._compound import (
     BidirectionalCell,
@@ -25,3 +27,12 @@ __all__ = [
 for _name in __all__:
     globals()[_name].__module__ = __name__
 LSTMPCell.__module__ = VariationalDropoutCell.__module__ = "mxnet.gluon.contrib.rnn.rnn_cell"
+
+
+def __getattr__(name: str) -> Any:
+    # MXNet 2.0 moved it here from `gluon.contrib`, which is built on this package.
+    if name != "dynamic_unroll":
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    from ..contrib.rnn.rnn_cell import dynamic_unroll
+
+    return dynamic_unroll

@@ -6,7 +6,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ... import ndarray, symbol
+from ... import initializer, ndarray, symbol
+from ..._internal import defaults
 from ..._internal.recurrent import GATES, FlatLayout
 from ...base import MXNetValueError
 from ...util import is_np_shape
@@ -46,6 +47,9 @@ class _RNNLayer(HybridBlock):
         Whether a call takes `sequence_length`, of shape (batch,), after which an example is padding.
     """
 
+    #: Whether it has the one parameter `rnn_param`, as under MXNet 2.0's defaults, and not one for each part.
+    _is_flat = False
+
     def __init__(
         self,
         mode: str,
@@ -80,6 +84,13 @@ class _RNNLayer(HybridBlock):
         self._lstm_state_clip_min = self._lstm_state_clip_max = None
         self._lstm_state_clip_nan = False
         self._initializers = dict(zip(self._flat_layout.cell_shapes(0, input_size), initializers, strict=False))
+        if defaults.is_2():
+            self._is_flat = True
+            parts = {f"{part}_initializer": init for part, init in self._initializers.items()}
+            init = initializer.RNNFused(mode, num_layers, hidden_size, bidirectional, projection_size, **parts)
+            size = self._flat_layout._size(input_size) if input_size > 0 else 0
+            self.rnn_param = _weight(self, "rnn_param", (size,), init, dtype=dtype)
+            return
         for layer, side in self._cells():
             for part, shape in self._flat_layout.cell_shapes(layer, input_size).items():
                 name = f"{side}{layer}_{part}"
@@ -100,17 +111,32 @@ class _RNNLayer(HybridBlock):
             raise CheckpointMismatch(f"an rnn_param of {flat.size} numbers does not fit {self}")
         return {self._reg_params[name]: part for name, part in parts.items()}
 
-    def _collect_params_with_prefix(self, prefix: str = "") -> dict[str, Parameter]:
-        # Files have these paths from when a layer held its cells as children.
+    def _packed(self, saved: dict[str, Any], path: str) -> dict[str, Any]:
+        """Saved arrays, with the flat one at `path` in place of this layer's parts, if they are all there."""
+        stem = path.removesuffix("rnn_param")
+        paths = self._saved_paths()
+        keys = [stem + paths[name] for name in self._flat_layout.shapes(0)]
+        if not all(key in saved for key in keys):
+            return saved
+        flat = ndarray.concat(*(as_kind(saved[key], False).reshape(-1) for key in keys), dim=0)
+        return {key: array for key, array in saved.items() if key not in keys} | {path: flat}
+
+    def _saved_paths(self) -> dict[str, str]:
+        """The path of each part in a file, which is from when a layer held its cells as children."""
         paths: dict[str, str] = {}
         for layer, side in self._cells():
             cell = f"_unfused.{layer}.{side}_cell." if self._dir == 2 else f"_unfused.{layer}."
             paths |= {f"{side}{layer}_{part}": cell + part for part in self._initializers}
+        return paths
+
+    def _collect_params_with_prefix(self, prefix: str = "") -> dict[str, Parameter]:
+        paths = self._saved_paths()
         start = f"{prefix}." if prefix else ""
         return {start + paths.get(path, path): param for path, param in super()._collect_params_with_prefix().items()}
 
     def __repr__(self) -> str:
-        parts = [_mapping(self._reg_params["l0_i2h_weight"].shape[1], self._hidden_size), self._layout]
+        inputs = self._input_size if self._is_flat else self._reg_params["l0_i2h_weight"].shape[1]
+        parts = [_mapping(inputs, self._hidden_size), self._layout]
         parts += [f"num_layers={self._num_layers}"] * (self._num_layers > 1)
         parts += [f"dropout={self._dropout}"] * bool(self._dropout) + ["bidirectional"] * (self._dir - 1)
         return f"{type(self).__name__}({', '.join(parts)})"
@@ -135,6 +161,8 @@ class _RNNLayer(HybridBlock):
         """A stack of cells that computes the same, and shares the parameters."""
         if self._projection_size or self._lstm_state_clip_min is not None:
             raise AssertionError("no stack of cells matches a layer that projects its outputs or clips its states")
+        if self._is_flat:
+            raise AssertionError("cells cannot share rnn_param. Copy its parts out with gluon.utils.split_rnn_params")
         kind: Any = {"lstm": rnn_cell.LSTMCell, "gru": rnn_cell.GRUCell}.get(self._mode, rnn_cell.RNNCell)
         options = {"activation": self._mode.removeprefix("rnn_")} if kind is rnn_cell.RNNCell else {}
         options |= {f"{part}_initializer": init for part, init in self._initializers.items()}
@@ -163,6 +191,10 @@ class _RNNLayer(HybridBlock):
 
     def infer_shape(self, *args: Any) -> None:
         """Fills in the size of the input's features."""
+        if self._is_flat:
+            self._input_size = args[0].shape[-1]
+            self.rnn_param.shape = (self._flat_layout._size(self._input_size),)
+            return
         for name, shape in self._flat_layout.shapes(args[0].shape[-1]).items():
             self._reg_params[name].shape = shape
 
@@ -175,8 +207,11 @@ class _RNNLayer(HybridBlock):
                 raise MXNetValueError(
                     f"the states have shapes {given}, but inputs of shape {inputs.shape} need {needed}"
                 )
-        parts = [params[name].reshape(-1) for name in self._flat_layout.shapes(self._input_size)]
-        packed = F._internal._rnn_param_concat(*parts, dim=0)
+        if self._is_flat:
+            packed = params["rnn_param"]
+        else:
+            parts = [params[name].reshape(-1) for name in self._flat_layout.shapes(self._input_size)]
+            packed = F._internal._rnn_param_concat(*parts, dim=0)
         outputs, *states = F.RNN(
             sequence,
             packed,

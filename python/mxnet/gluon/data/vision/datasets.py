@@ -16,11 +16,20 @@ import numpy as np
 from .... import image, recordio
 from .... import ndarray as nd
 from ....image.image import in_mode
+from ....image.iterators import _listed
 from ....util import is_np_array
 from .._downloads import dataset_folder, fetch
 from ..dataset import Dataset, RecordFileDataset, _DownloadedDataset
 
-__all__ = ["CIFAR10", "CIFAR100", "MNIST", "FashionMNIST", "ImageFolderDataset", "ImageRecordDataset"]
+__all__ = [
+    "CIFAR10",
+    "CIFAR100",
+    "MNIST",
+    "FashionMNIST",
+    "ImageFolderDataset",
+    "ImageListDataset",
+    "ImageRecordDataset",
+]
 
 
 class _Pictures(_DownloadedDataset):
@@ -165,3 +174,35 @@ class ImageFolderDataset(Dataset):
 
     def __len__(self) -> int:
         return len(self.items)
+
+
+class ImageListDataset(Dataset):
+    """The pictures that a list names, each with a vector of labels.
+
+    Parameters
+    ----------
+    root
+        The folder that the paths, and that of `imglist`, start from.
+    imglist
+        The path of a `.lst` file, or a list of lists, each of which has labels and then a path.
+    flag
+        With 0 the pictures are grey.
+    """
+
+    def __init__(self, root: str | os.PathLike = ".", imglist: Any = None, flag: int = 1) -> None:
+        self._root = os.path.expanduser(root)
+        self._flag = flag
+        if isinstance(imglist, str | os.PathLike):
+            listed = _listed(os.path.join(self._root, imglist), None, "float32")
+        elif isinstance(imglist, list):
+            listed = _listed(None, imglist, "float32")
+        else:
+            raise ValueError(f"imglist needs to be a path or a list, not {type(imglist).__name__}")
+        self._items = list(listed.values())
+
+    def __getitem__(self, idx: Any) -> Any:
+        label, path = self._items[idx]
+        return image.imread(os.path.join(self._root, path), self._flag), in_mode(label)
+
+    def __len__(self) -> int:
+        return len(self._items)
