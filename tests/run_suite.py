@@ -1,16 +1,18 @@
 #!/usr/bin/env python3
 """Run pytest files so that a crash or a hang costs one test, not the run.
 
-    run_suite.py [--each] [--only LIST] [--out RESULTS.tsv] TEST_FILE...
+    run_suite.py [--each] [--only LIST] [--sample N] [--out RESULTS.tsv] TEST_FILE...
 
 Tests run against whichever `mxnet` this interpreter imports. Names outside the
-loopback range do not resolve. The last line printed is "N passed, N failed".
-This file is also the pytest plugin of the processes that it starts.
+loopback range do not resolve. A listed function stands for all its cases, and
+passes if none of them fails and not all are skipped. The last line printed is
+"N passed, N failed". This file is also the pytest plugin of the processes that it starts.
 """
 
 import argparse
 import contextlib
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -19,6 +21,8 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+
+import pytest
 
 COLLECTION = "<collection>"
 
@@ -35,6 +39,10 @@ def _name(nodeid):
     return nodeid.rsplit("/", 1)[-1] if "[" not in nodeid else nodeid
 
 
+def _function(name):
+    return name.partition("[")[0]
+
+
 def pytest_configure():
     resolve = socket.getaddrinfo
 
@@ -46,12 +54,21 @@ def pytest_configure():
     socket.getaddrinfo = loopback_only
 
 
+@pytest.hookimpl(hookwrapper=True)
+def pytest_generate_tests(metafunc):
+    yield
+    # Cases are dropped before they become items, since some functions have tens of thousands.
+    most = int(os.environ.get("SUITE_SAMPLE") or len(metafunc._calls))
+    if len(metafunc._calls) > most:
+        metafunc._calls = random.Random(metafunc.function.__name__).sample(metafunc._calls, most)
+
+
 def pytest_collection_modifyitems(items):
     done = read_journal(Path(os.environ["SUITE_JOURNAL"]))
     only = os.environ.get("SUITE_ONLY")
     wanted = read_list(Path(only)) if only else None
     names = ((item, _name(item.nodeid)) for item in items)
-    items[:] = [i for i, n in names if n not in done and (wanted is None or n in wanted)]
+    items[:] = [i for i, n in names if n not in done and (wanted is None or wanted & {n, _function(n)})]
     if os.environ.get("SUITE_EACH"):
         del items[1:]
 
@@ -63,6 +80,11 @@ def pytest_runtest_logstart(nodeid):
 def pytest_runtest_logreport(report):
     if report.when == "call" or not report.passed:
         _log(_name(report.nodeid), report.outcome, report.duration)
+
+
+def pytest_runtest_logfinish():
+    # pytest keeps a failure's frames here until the next test, where a check for leaks would find their arrays.
+    sys.last_type = sys.last_value = sys.last_traceback = sys.last_exc = None
 
 
 # ---- outside ----------------------------------------------------------------
@@ -78,6 +100,15 @@ def read_journal(path):
     """Each test's last (outcome, seconds)."""
     rows = (line.split("\t") for line in path.read_text().splitlines())
     return {name: (outcome, seconds) for name, outcome, seconds in rows}
+
+
+def outcome_of(name, found):
+    """The (outcome, seconds) of a test, or of all the cases of a function together."""
+    cases = [found[name]] if name in found else [result for case, result in found.items() if _function(case) == name]
+    if not cases:
+        return "missing", "0"
+    worst = max((outcome for outcome, _ in cases), key=lambda outcome: {"skipped": 0, "passed": 1}.get(outcome, 2))
+    return worst, f"{sum(float(seconds) for _, seconds in cases):.2f}"
 
 
 def run_until_stalled(command, journal, timeout, **popen):
@@ -105,6 +136,7 @@ def run_file(path, args, log):
             "PYTHONDONTWRITEBYTECODE": "1",
             "SUITE_JOURNAL": str(journal),
             "SUITE_ONLY": str(args.only.resolve()) if args.only else "",
+            "SUITE_SAMPLE": str(args.sample or ""),
             "SUITE_EACH": "1" if args.each else "",
         }
         command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "run_suite"]
@@ -130,6 +162,7 @@ def main():
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--each", action="store_true", help="a new process for every test")
     parser.add_argument("--only", type=Path, help="run the tests listed; one not run has failed")
+    parser.add_argument("--sample", type=int, help="run at most so many cases of a function, always the same")
     parser.add_argument("--timeout", type=float, default=120, help="seconds a test may take")
     parser.add_argument("--out", type=Path, help="write name, outcome and seconds here")
     parser.add_argument("--log", type=Path, default=Path(os.devnull), help="pytest's output")
@@ -144,7 +177,7 @@ def main():
                 continue
             found = run_file(path.resolve(), args, log)
             if wanted is not None:
-                found = {name: found.get(name, ("missing", "0")) for name in sorted(listed)}
+                found = {name: outcome_of(name, found) for name in sorted(listed)}
             counts = Counter(outcome for outcome, _ in found.values())
             print(path.name, *(f"{n} {outcome}" for outcome, n in counts.items()), flush=True)
             results.update(found)
