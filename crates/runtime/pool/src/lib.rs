@@ -1,11 +1,14 @@
-//! The thread pool: one parallel loop at a time, with the calling thread as one of the workers.
+//! The thread pool: parallel loops, with the calling thread as one of the workers.
 //!
-//! A caller never waits for a thread that has not started on its loop. When the pool is busy, or the loop is nested,
-//! the caller does all the work itself. A forked child forgets its parent's threads and starts its own.
+//! A loop wakes no more workers than it has tasks for, and never waits for one that has not started on it. Threads that
+//! call at once get equal shares of the pool. A loop with fewer tasks than threads leaves the rest to the loops inside
+//! those tasks. A forked child forgets its parent's threads and starts its own.
 
+mod census;
 mod sync;
 mod team;
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::num::NonZero;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
@@ -14,23 +17,50 @@ use std::sync::{Mutex, OnceLock};
 use std::thread::{self, Thread};
 use std::{env, ptr};
 
+pub use census::{Census, account, census};
 use team::Team;
 
 /// The fewest elements worth a task in a loop that does little to each.
 pub const GRAIN: usize = 1 << 14;
 
+/// Up to this many threads can share work that is split along one dimension.
+pub const FEW_THREADS: usize = 4;
+
 static POOL: AtomicPtr<Pool> = AtomicPtr::new(ptr::null_mut());
 
-/// The number of threads that share a loop: `OMP_NUM_THREADS`, or else the CPUs that this process may use, up
+thread_local! {
+    /// The threads that the running task may use, with its own. It is zero outside any loop.
+    static BUDGET: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Restores the budget from before it was set.
+struct Budget(usize);
+
+impl Budget {
+    fn set(threads: usize) -> Self {
+        Self(BUDGET.replace(threads))
+    }
+}
+
+impl Drop for Budget {
+    fn drop(&mut self) {
+        BUDGET.set(self.0);
+    }
+}
+
+/// The number of threads in the pool: `OMP_NUM_THREADS`, or else the CPUs that this process may use, up
 /// to `MXNET_OMP_MAX_THREADS`.
 pub fn threads() -> usize {
     Pool::get().team.size()
 }
 
-/// The threads that a loop would have if it began now: one, where it would be nested.
+/// The threads that a loop would have if it began now.
 #[inline]
 pub fn available() -> usize {
-    Pool::get().team.available()
+    match BUDGET.get() {
+        0 => Pool::get().team.share(1),
+        budget => budget,
+    }
 }
 
 /// Calls `task(i)` once for each `i` below `count`. A panic in a task resumes on the caller.
@@ -55,11 +85,12 @@ pub fn try_for_each<E: Send>(count: usize, task: impl Fn(usize) -> Result<(), E>
     first.into_inner().ok().flatten().map_or(Ok(()), |(_, error)| Err(error))
 }
 
-/// [`try_for_each`] for tasks that have parallel loops of their own. Unless there are enough tasks to share out evenly,
-/// they run one after another, and the threads share those loops.
+/// [`try_for_each`] for tasks that have parallel loops of their own. If the tasks cannot be shared out evenly among a
+/// few threads, they run one after another, and the threads share those loops. Many threads would find too little in
+/// them.
 pub fn try_spread<E: Send>(count: usize, task: impl Fn(usize) -> Result<(), E> + Sync) -> Result<(), E> {
     let threads = available();
-    let whole = count.is_multiple_of(threads) || count >= 4 * threads;
+    let whole = count.is_multiple_of(threads) || count >= 4 * threads || threads > FEW_THREADS;
     if whole { try_for_each(count, task) } else { (0..count).try_for_each(task) }
 }
 
@@ -134,15 +165,33 @@ impl Pool {
         Self { team: Team::new(count.get().min(1024)), workers: OnceLock::new() }
     }
 
-    /// Runs the loop on the pool, unless the pool is taken.
+    /// Runs a loop of several tasks on the pool, unless there is only one thread for it.
     fn try_run(&'static self, count: usize, task: &(dyn Fn(usize) + Sync)) -> bool {
-        self.team.try_run(count, task, || self.workers.get_or_init(|| self.spawn()))
+        let budget = BUDGET.get();
+        let is_nested = budget > 0;
+        if budget == 1 || (!is_nested && self.team.size() == 1) {
+            return false;
+        }
+        let _caller = (!is_nested).then(|| self.team.enter());
+        let threads = if is_nested { budget } else { self.team.share(0) };
+        let per_task = (threads / count).max(1);
+        let run_task = |index| {
+            let _budget = Budget::set(per_task);
+            task(index);
+        };
+        if census::is_active() {
+            census::run_loop(count, threads, &run_task);
+        } else {
+            let limit = if is_nested { budget } else { usize::MAX };
+            self.team.run(count, limit, &run_task, self.workers.get_or_init(|| self.spawn()));
+        }
+        true
     }
 
     /// Starts as many workers as the system allows; the others' tasks are stolen.
     fn spawn(&'static self) -> Vec<Thread> {
-        let start = |member| {
-            let serve = move || self.team.serve(member, || true);
+        let start = |member: usize| {
+            let serve = move || self.team.serve(member - 1, || true);
             thread::Builder::new().name(format!("remx-{member}")).spawn(serve)
         };
         (1..self.team.size()).map_while(|member| Some(start(member).ok()?.thread().clone())).collect()
@@ -166,7 +215,9 @@ fn forget_pool_after_fork() {
 #[cfg(test)]
 mod tests {
     use std::panic;
+    use std::sync::Barrier;
     use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    use std::time::Duration;
 
     use super::*;
 
@@ -180,6 +231,62 @@ mod tests {
             }
         };
         thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(count_visits)));
+    }
+
+    fn team_of(size: usize) -> (&'static Team, &'static [Thread]) {
+        let pool = Box::leak(Box::new(Pool { team: Team::new(size), workers: OnceLock::new() }));
+        let pool: &'static Pool = pool;
+        (&pool.team, pool.workers.get_or_init(|| pool.spawn()))
+    }
+
+    #[test]
+    fn a_loop_of_a_few_tasks_has_only_as_many_threads() {
+        let (team, workers) = team_of(24);
+        let all_started = Barrier::new(3);
+        let ids = Mutex::new(Vec::new());
+        let task = |_| {
+            ids.lock().unwrap().push(thread::current().id());
+            all_started.wait();
+        };
+        team.run(3, usize::MAX, &task, workers);
+        let expected = [thread::current().id(), workers[0].id(), workers[1].id()];
+        assert!(expected.iter().all(|id| ids.lock().unwrap().contains(id)));
+    }
+
+    #[test]
+    fn a_second_caller_gets_half_of_a_team_that_is_busy() {
+        let (team, workers) = team_of(4);
+        let all_started = Barrier::new(5);
+        let has_helper = AtomicBool::new(false);
+        let first_round = AtomicUsize::new(0);
+        // Neither loop ends before a worker has passed from the first to the second.
+        let pause_until_helped = || {
+            if !has_helper.load(Relaxed) {
+                thread::sleep(Duration::from_millis(1));
+            }
+        };
+        let first = |_| {
+            if first_round.fetch_add(1, Relaxed) < 4 {
+                all_started.wait();
+            }
+            pause_until_helped();
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                let _caller = team.enter();
+                team.run(400_000, usize::MAX, &first, workers);
+            });
+            all_started.wait();
+            let _caller = team.enter();
+            assert_eq!(team.share(0), 2);
+            let own = thread::current().id();
+            let second = |_| {
+                has_helper.fetch_or(thread::current().id() != own, Relaxed);
+                pause_until_helped();
+            };
+            team.run(50_000, usize::MAX, &second, workers);
+            assert!(has_helper.swap(true, Relaxed));
+        });
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 /// How long an idle worker stays awake. It covers the Python code between two calls, because waking a thread takes
 /// as long as a small layer does.
-const SPIN_TIME: Duration = Duration::from_millis(3);
+const SPIN_TIME: Duration = Duration::from_millis(1);
 
 /// Waits for a condition without sleeping, for a short while, and says whether it came true.
 pub fn spin_wait(condition: impl Fn() -> bool) -> bool {

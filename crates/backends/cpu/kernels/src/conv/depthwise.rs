@@ -8,7 +8,7 @@ use crate::epilogue::Epilogue;
 use crate::partition::{part, sum_of_parts};
 use crate::simd::{MAX_LANES, Real, dispatch, lanes, level, load_within, prefetch};
 use crate::window::{self, Fold, Indirection, TapOffsets};
-use crate::{Aligned, Result, copy};
+use crate::{Aligned, Result, copy, pool};
 
 /// The weight gradient is summed in at most this many parts, however many threads there are.
 const MAX_PARTS: usize = 32;
@@ -67,6 +67,7 @@ pub fn weight_gradient<T: Real>(conv: &Conv, x: &[T], dy: &[T], dw: &mut [T]) ->
     let size = conv.windows.taps() * pitch;
     let row_len = conv.windows.axes[2].input * channels;
     let sums = sum_of_parts(parts, size, |index, sums| {
+        pool::account(part(lines, parts, index).len() * line_len * conv.windows.taps());
         sums.fill(T::zero());
         let mut down = Vec::new();
         let mut offsets = Vec::new();

@@ -36,6 +36,7 @@ pub fn forward<T: Real>(conv: &Conv, x: &[T], filter: &[T], epilogue: Epilogue<T
     let line_len = across.output * channels;
     let lines_per_task = (GRAIN / 2).div_ceil(line_len);
     pool::for_each_chunk(y, lines_per_task * line_len, |task, y| {
+        pool::account(y.len() * conv.windows.taps());
         for (index, y) in (task * lines_per_task..).zip(y.chunks_mut(line_len)) {
             let image = index / down.output;
             let height = index % down.output;

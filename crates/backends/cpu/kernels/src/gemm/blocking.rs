@@ -54,14 +54,31 @@ fn task_grid(m: usize, k: usize, panels: Panels, count: usize, packed: bool) -> 
         return (1, 1);
     }
     let tiles = m.div_ceil(MAX_MR);
+    let min_rows = if packed { MC } else { 12 * MC };
+    if threads > pool::FEW_THREADS {
+        let (m_tasks, n_tasks) = two_dimensional_grid(threads, tiles, count, panels.n.div_ceil(count), packed);
+        // Several tasks to a thread let the others make up for one that is slow.
+        return (m_tasks * (m / m_tasks / min_rows).clamp(1, 4), n_tasks);
+    }
     let splits_evenly = count.is_multiple_of(threads) || count >= 6 * threads;
     let by_panels_is_less = m * k + (m * panels.n / 2).min(L2_ELEMENTS) < k * panels.n;
     if by_panels_is_less && (splits_evenly || tiles < 4 * threads) {
         return ((threads / count).clamp(1, tiles), count.min(8 * threads));
     }
-    let min_rows = if packed { MC } else { 12 * MC };
     let rounds = (m / min_rows).min(work / MIN_TASK_WORK) / threads;
     ((threads * rounds.clamp(1, 8)).min(tiles), 1)
+}
+
+/// The grid of up to `threads` tasks whose largest is done first, over `tiles` of rows and `count` groups of `width`
+/// columns. Fetching or packing a task's part of the RHS costs as much as some more rows, and its part of the LHS as
+/// much as some more columns.
+fn two_dimensional_grid(threads: usize, tiles: usize, count: usize, width: usize, packed: bool) -> (usize, usize) {
+    let more_rows = if packed { MAX_MR } else { 3 * MAX_MR };
+    let cost = |&(m_tasks, n_tasks): &(usize, usize)| {
+        (tiles.div_ceil(m_tasks) * MAX_MR + more_rows) * (count.div_ceil(n_tasks) * width + MAX_MR)
+    };
+    let grids = (1..=count.min(threads)).map(|n_tasks| ((threads / n_tasks).min(tiles), n_tasks));
+    grids.min_by_key(cost).unwrap_or((1, 1))
 }
 
 pub(super) struct Gemm<'a, T: Real> {
@@ -164,6 +181,7 @@ impl<'a, T: Real> Gemm<'a, T> {
 
     fn run(&self, rows: Range<usize>, panels: Range<usize>) -> Result {
         let width = self.panels.width;
+        pool::account(rows.len() * self.k_range.len() * panels.len() * width);
         let block_len = self.panels.block_len();
         let is_transposed = self.lhs.columns.inner_stride() != 1;
         let max_kc = if is_transposed { MAX_KC_TRANSPOSED } else { self.max_kc };

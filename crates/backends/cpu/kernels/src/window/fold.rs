@@ -38,6 +38,7 @@ pub fn fold<T: Real, F: Fold<T>>(table: &Indirection, x: &[T], filter: &[T], epi
     assert_eq!(out.len(), table.batch * table.lines_per_image() * line_len);
     let lines_per_task = (GRAIN / 2).div_ceil(line_len.max(1));
     pool::for_each_chunk(out, lines_per_task * line_len, |task, out| {
+        pool::account(out.len() * (table.filter_len / table.channels));
         let mut down = Vec::new();
         for (line, out) in (task * lines_per_task..).zip(out.chunks_mut(line_len)) {
             table.down(line, &mut down);

@@ -24,7 +24,7 @@ use patches::{OUTSIDE, Patch, PatchSource, Pixels};
 use uneven::UnevenTiles;
 
 use super::descriptor::{Conv, Filter};
-use super::direct;
+use super::{TRANSFORM_COST, direct};
 use crate::gemm::{self, Epilogue, Matrix, Output, Packed, Rhs};
 use crate::partition::{part, sum_of_parts};
 use crate::pool::{self, Disjoint};
@@ -105,6 +105,7 @@ macro_rules! each_vector {
         let columns: usize = $columns;
         let tasks = (rows * columns / 512).clamp(1, 4 * pool::available()).min(rows);
         pool::for_each(tasks, |task| {
+            pool::account(part(rows, tasks, task).len() * columns * A * A * TRANSFORM_COST);
             dispatch!(level(), $simd => for $row in part(rows, tasks, task) {
                 let $prepared = $prepare;
                 for $column in (0..columns).step_by(lanes::<T, _>($simd)) {
