@@ -30,6 +30,11 @@ def layers():
     yield gluon.rnn.LSTM(150), (12, 20, 1100)
     yield nn.HybridLambda(lambda F, x: F.log_softmax(x).sum(axis=0)), (300, 2000)
     yield nn.HybridLambda(lambda F, x: F.batch_dot(x, x, transpose_b=True)), (5, 60, 1100)
+    yield nn.Conv2D(80, 3, padding=1, groups=20), (3, 80, 20, 20)
+    yield nn.Dense(3000), (1, 3000)
+    yield nn.HybridLambda(lambda F, x: F.dot(x, x, transpose_b=True)), (2, 300_000)
+    yield nn.HybridLambda(lambda F, x: F.topk(x, k=9, ret_typ="value").sin()), (40, 3000)
+    yield nn.HybridLambda(lambda F, x: F.contrib.AdaptiveAvgPooling2D(x, output_size=7)), (2, 30, 40, 40)
     # Each comes twice, since every other layer is compiled.
     for shape in [(1, 700, 64), (7, 130, 32)]:
         for _ in range(2):

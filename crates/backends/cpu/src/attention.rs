@@ -7,6 +7,7 @@
 
 use remx_ir::composite::Attention;
 use remx_ir::{DType, Element, Layout, Node, Program, Result};
+use remx_kernels::gemm::thin::{self, Strided};
 use remx_kernels::gemm::{self, Epilogue, Matrix, Packed, Rhs};
 use remx_kernels::pool::Disjoint;
 use remx_kernels::simd::Real;
@@ -37,20 +38,36 @@ pub fn forward<T: Real + Element>(
     let heads = Heads::<T>::new(attention, factors, operands);
     let Sizes { m, n, d, e } = heads.sizes;
     let out = Disjoint::new(out.values::<T>());
-    for_each_in_batch(heads.count(), m * n * (d + e), |head| {
+    // A few queries, as when decoding with a cache, make one tile of thin products.
+    let [query_axes, key_axes, value_axes] = [QUERIES, KEYS, VALUES].map(|factor| heads.factors[factor].1.axes);
+    let choose = |lhs, rhs| if heads.tile_rows == m { thin::Kernel::choose(lhs, rhs) } else { None };
+    let for_scores = choose(query_axes, key_axes);
+    let for_values = choose([(m, n as isize), (n, 1)], value_axes);
+    // Those wait on memory, and take as long as several queries would.
+    for_each_in_batch(heads.count(), m.max(8) * n * (d + e), |head| {
         let keys = heads.right(heads.matrix(KEYS, head))?;
         let values = heads.right(heads.matrix(VALUES, head))?;
         let mut scores = heads.scratch()?;
         let mut weights = heads.scratch()?;
         for tile in heads.tiles(head) {
             let tile = tile?;
-            multiply(&tile.rows_of(QUERIES), &keys, tile.of_mut(&mut scores))?;
+            match for_scores {
+                Some(kernel) => {
+                    kernel.matmul(heads.strided(QUERIES, head), heads.strided(KEYS, head), tile.of_mut(&mut scores))?
+                }
+                None => multiply(&tile.rows_of(QUERIES), &keys, tile.of_mut(&mut scores))?,
+            }
             tile.apply_in_place(&heads.scores, &mut scores)?;
             softmax::rows(tile.of(&scores), n, false, tile.of_mut(&mut weights));
             tile.apply_in_place(&heads.weights, &mut weights)?;
             // SAFETY: each head has its own rows of the output.
             let out = unsafe { out.slice((head * m + tile.first) * e, tile.rows * e) };
-            multiply(&tile.matrix(&weights), &values, out)?;
+            match for_values {
+                Some(kernel) => {
+                    kernel.matmul(Strided::row_major(tile.of(&weights), m, n), heads.strided(VALUES, head), out)?
+                }
+                None => multiply(&tile.matrix(&weights), &values, out)?,
+            }
         }
         Ok(())
     })
@@ -140,6 +157,11 @@ impl<'a, T: Real + Element> Heads<'a, T> {
     fn matrix(&self, factor: usize, head: usize) -> Matrix<'a, T> {
         let (data, batch) = &self.factors[factor];
         batch.matrix(data, head)
+    }
+
+    fn strided(&self, factor: usize, head: usize) -> Strided<'a, T> {
+        let (data, batch) = &self.factors[factor];
+        batch.strided(data, head)
     }
 
     /// A matrix that every tile of a head is multiplied by.

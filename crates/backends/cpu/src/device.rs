@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use remx_ir::composite::Resampling;
 use remx_ir::{Composite, DType, Node, Operation, Plan, Primitive, Result, Support, with_real};
 use remx_kernels::{simd, softmax, spmm};
 use remx_runtime::{Buffer, Device, DeviceId, Executable, Operand, Output, PlanInterpreter};
 
 use crate::widen::with_reals;
 use crate::{
-    attention, cross_entropy, gemm, image, indexing, map, movement, normalize, optimizer, ordering, random, reduce,
+    area, attention, cross_entropy, gemm, image, indexing, map, movement, normalize, optimizer, random, reduce, scan,
+    sort,
 };
 
 /// The host. Its kernels run on the calling thread and the pool, and are done when they return.
@@ -32,6 +34,7 @@ unsafe impl Device for Cpu {
                 Composite::Normalize { axes, .. } => normalize::supports(axes, &node.inputs),
                 Composite::Attention(_) | Composite::SoftmaxCrossEntropy { .. } => true,
                 Composite::SpMM | Composite::OptimizerStep(_) => true,
+                &Composite::Resize { method: Resampling::Area, size } => area::supports(&node.inputs[0].layout, size),
                 // Their decompositions fuse into as few passes as a kernel would make.
                 Composite::RnnCell(_) | Composite::Resize { .. } => false,
             },
@@ -41,6 +44,7 @@ unsafe impl Device for Cpu {
                     gradient.given[..] == [0] && normalize::supports(axes, &node.inputs)
                 }
                 Composite::SoftmaxCrossEntropy { .. } => true,
+                &Composite::Resize { method: Resampling::Area, size } => area::supports(&node.outputs[0].layout, size),
                 _ => false,
             },
         };
@@ -89,10 +93,8 @@ fn launch_primitive(primitive: &Primitive, inputs: &[Operand], outputs: &mut [Ou
         Copy => movement::assign(outputs[0].layout, &inputs[0], &mut outputs[0])?,
         Assign(part) => movement::assign(part, &inputs[0], &mut outputs[0])?,
         Concat(axis) => movement::concat(*axis, inputs, &mut outputs[0])?,
-        Scan(how) => with_wide!(dtype, T => ordering::scan::<T>(*how, &inputs[0], &mut outputs[0])),
-        Sort { descending } => {
-            with_wide!(inputs[0].dtype, T => ordering::sort::<T>(*descending, &inputs[0], &mut outputs[0]))?
-        }
+        Scan(how) => with_wide!(dtype, T => scan::run::<T>(*how, &inputs[0], &mut outputs[0])),
+        Sort { descending } => sort::run(*descending, &inputs[0], &mut outputs[0])?,
         Gather(bounds) => indexing::gather(*bounds, &inputs[0], &inputs[1], &mut outputs[0])?,
         &Scatter { bounds, add, len } => indexing::scatter(bounds, add, len, inputs, &mut outputs[0])?,
         &CheckIndices { len, from_end } => indexing::check(len, from_end, inputs[0].values(), outputs[0].values())?,
@@ -152,6 +154,9 @@ fn launch_composite(composite: &Composite, inputs: &[Operand], outputs: &mut [Ou
             spmm::multiply::<T>(starts, columns, inputs[2].values(), inputs[3].values(), width, outputs[0].values())
         }),
         Composite::OptimizerStep(step) => optimizer::run(step, inputs, outputs)?,
+        Composite::Resize { method: Resampling::Area, .. } => {
+            with_real!(real, T => area::forward::<T>(&inputs[0], &mut outputs[0]))?
+        }
         Composite::RnnCell(_) | Composite::Resize { .. } => return Ok(false),
     }
     Ok(true)
@@ -176,6 +181,9 @@ fn launch_gradient(of: &Composite, wanted: &[usize], inputs: &[Operand], outputs
         )?,
         &Composite::SoftmaxCrossEntropy { bounds, negated } => {
             with_real!(real, T => cross_entropy::backward::<T>(bounds, negated, inputs, &mut outputs[0]))?
+        }
+        Composite::Resize { method: Resampling::Area, .. } => {
+            with_real!(real, T => area::backward::<T>(&inputs[1], &mut outputs[0]))?
         }
         _ => return Ok(false),
     }

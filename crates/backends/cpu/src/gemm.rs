@@ -3,6 +3,7 @@
 use remx_ir::epilogue::Affine;
 use remx_ir::{Element, Layout, Node, Primitive, Program, Result, View, invalid};
 use remx_kernels::Grid;
+use remx_kernels::gemm::thin::{self, Strided};
 use remx_kernels::gemm::{self, Epilogue, Matrix, Packed, Rhs};
 use remx_kernels::pool::{self, Disjoint, GRAIN};
 use remx_kernels::simd::Real;
@@ -77,6 +78,10 @@ impl Batch {
         Matrix::new(data, self.start_of(index, first), Grid::new([(count, row_stride)]), Grid::new([columns]))
     }
 
+    pub fn strided<'a, T>(&self, data: &'a [T], index: usize) -> Strided<'a, T> {
+        Strided { data, start: self.start_of(index, 0), axes: self.axes }
+    }
+
     pub fn matrix<'a, T>(&self, data: &'a [T], index: usize) -> Matrix<'a, T> {
         self.rows(data, index, 0, self.axes[0].0)
     }
@@ -89,29 +94,43 @@ pub fn run<T: Real + Element>(program: &Program, inputs: &[Operand], out: &mut O
     let [m, k] = lhs.size();
     let [_, n] = rhs.size();
     let epilogue = epilogue::<T>(program, inputs, out.layout, out.shape().len() - 1)?;
+    let thin = thin::Kernel::choose(lhs.axes, rhs.axes);
     let pack = || Ok(Packed::new(1, |index| rhs.matrix(rhs_data, index))?);
-    let packed = if batch == 1 { inputs[1].buffer.derived((rhs.start, rhs.axes), pack)? } else { None };
+    let packed =
+        if batch == 1 && thin.is_none() { inputs[1].buffer.derived((rhs.start, rhs.axes), pack)? } else { None };
 
     let out = Disjoint::new(out.values::<T>());
     let multiply = |index: usize| {
         // SAFETY: each GEMM runs once, into its own matrix.
-        let out = gemm::Output::row_major(unsafe { out.slice(index * m * n, m * n) }, m, n);
+        let out = unsafe { out.slice(index * m * n, m * n) };
         let residual = epilogue.residual.map(|all| &all[index * m * n..][..m * n]);
+        let epilogue = Epilogue { residual, ..epilogue };
+        if let Some(kernel) = thin {
+            kernel.matmul(lhs.strided(lhs_data, index), rhs.strided(rhs_data, index), out)?;
+            epilogue.apply_to_rows(n, out);
+            return Ok(());
+        }
         let plain = rhs.matrix(rhs_data, index);
         let rhs = packed.as_deref().map_or(Rhs::Plain(&plain), |packed| Rhs::Packed(packed, 0));
-        gemm::matmul(&lhs.matrix(lhs_data, index), rhs, Epilogue { residual, ..epilogue }, out)
+        gemm::matmul(&lhs.matrix(lhs_data, index), rhs, epilogue, gemm::Output::row_major(out, m, n))
     };
     Ok(for_each_in_batch(batch, m * n * k.max(1), multiply)?)
 }
 
-/// Runs the members of a batch, each with about `work` multiplications. Many are shared out whole. A few run one after
-/// another, and the threads share each.
+/// Runs the members of a batch, each with about `work` multiplications. They are shared out whole, unless there are a
+/// few for a few threads. Those run one after another, and the threads share each.
 pub fn for_each_in_batch<E: Send>(
     batch: usize,
     work: usize,
     run: impl Fn(usize) -> std::result::Result<(), E> + Sync,
 ) -> std::result::Result<(), E> {
-    let per_task = if batch < 2 * pool::threads() { batch } else { (8 * GRAIN).div_ceil(work) };
+    if batch == 1 {
+        return run(0);
+    }
+    let threads = pool::available();
+    let are_few = threads <= pool::FEW_THREADS && batch < 2 * threads;
+    // A thin or tiny product takes longer than its multiplications do.
+    let per_task = if are_few { batch.max(1) } else { (8 * GRAIN).div_ceil(work).min(512) };
     pool::try_for_each(batch.div_ceil(per_task), |task| {
         (task * per_task..batch.min((task + 1) * per_task)).try_for_each(&run)
     })

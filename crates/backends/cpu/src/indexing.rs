@@ -1,6 +1,7 @@
 //! Gather and scatter along the middle of three axes.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use bytemuck::Pod;
 use remx_ir::primitive::Bounds;
@@ -77,18 +78,37 @@ impl<'a> Lines<'a> {
         Ok(Some(rows.into()))
     }
 
-    /// Splits a line into runs that share an index. `visit` gets a run's offset in the line, its offset in
-    /// the indexed array, and its length.
+    /// Splits some lines into runs that share an index. `visit` gets a run's offset from the first of those lines, its
+    /// offset in the indexed array, and its length.
     #[inline(always)]
-    fn for_each_run(&self, line: usize, mut visit: impl FnMut(usize, usize, usize)) -> Result {
-        let [_, lines, width] = self.shape;
-        let outer = line / lines;
-        let middle = line % lines;
-        let first = self.start + outer as isize * self.strides[0] + middle as isize * self.strides[1];
-        let run_len = if self.strides[2] == 0 { width } else { 1 };
-        for at in (0..width).step_by(run_len) {
-            let index = self.place(self.indices[(first + at as isize * self.strides[2]) as usize])?;
-            visit(at, (outer * self.len + index) * width + at, run_len);
+    fn for_each_run(&self, lines: Range<usize>, mut visit: impl FnMut(usize, usize, usize)) -> Result {
+        let [_, per_outer, width] = self.shape;
+        let [outer_stride, middle_stride, inner_stride] = self.strides;
+        let mut line = lines.start;
+        while line < lines.end {
+            let outer = line / per_outer;
+            let middle = line % per_outer;
+            let count = (per_outer - middle).min(lines.end - line);
+            let mut first = self.start + outer as isize * outer_stride + middle as isize * middle_stride;
+            let mut offset = (line - lines.start) * width;
+            let table = outer * self.len * width;
+            if width == 1 {
+                for at in offset..offset + count {
+                    visit(at, table + self.place(self.indices[first as usize])?, 1);
+                    first += middle_stride;
+                }
+            } else {
+                let (runs, run_len) = if inner_stride == 0 { (1, width) } else { (width, 1) };
+                for _ in 0..count {
+                    for at in 0..runs {
+                        let index = self.place(self.indices[(first + at as isize * inner_stride) as usize])?;
+                        visit(offset + at, table + index * width + at, run_len);
+                    }
+                    first += middle_stride;
+                    offset += width;
+                }
+            }
+            line += count;
         }
         Ok(())
     }
@@ -114,13 +134,12 @@ fn gather_lines<T: Pod + Send + Sync>(lines: &Lines, data: &[T], out: &mut [T]) 
     let per_task = GRAIN.div_ceil(width);
     let out = Disjoint::new(out);
     pool::try_for_each(count.div_ceil(per_task), |task| {
-        (task * per_task..count.min((task + 1) * per_task)).try_for_each(|line| {
-            // SAFETY: each line belongs to one task.
-            let out = unsafe { out.slice(line * width, width) };
-            lines.for_each_run(line, |to, from, len| match len {
-                1 => out[to] = data[from],
-                _ => out[to..][..len].copy_from_slice(&data[from..][..len]),
-            })
+        let own = task * per_task..count.min((task + 1) * per_task);
+        // SAFETY: each line belongs to one task.
+        let out = unsafe { out.slice(own.start * width, own.len() * width) };
+        lines.for_each_run(own, |to, from, len| match len {
+            1 => out[to] = data[from],
+            _ => out[to..][..len].copy_from_slice(&data[from..][..len]),
         })
     })
 }
@@ -146,6 +165,12 @@ fn scatter_rows<T: Pod + Send + Sync>(
     table: &mut [T],
     combine: impl Fn(T, T) -> T + Sync,
 ) {
+    if width == 1 {
+        for (&row, &new) in rows.iter().zip(updates) {
+            table[row as usize] = combine(table[row as usize], new);
+        }
+        return;
+    }
     let tasks = if width < 8 { 1 } else { (updates.len() / (GRAIN / 2)).clamp(1, pool::available().min(width / 4)) };
     let per_task = (table.len() / width).div_ceil(tasks);
     pool::for_each_chunk(table, per_task * width, |task, part| {
@@ -201,14 +226,13 @@ fn scatter_lines<T: Pod + Send + Sync>(
         scatter_rows(&rows, lines.shape[2], updates, out, combine);
         return Ok(());
     }
-    let updates = updates.chunks_exact(lines.shape[2].max(1));
+    let all = 0..updates.len() / lines.shape[2].max(1);
     // The output may be the user's array, which a bad index must leave as it was.
     if lines.bounds == Bounds::Raise {
-        (0..updates.len()).try_for_each(|line| lines.for_each_run(line, |_, _, _| {}))?;
+        lines.for_each_run(all.clone(), |_, _, _| {})?;
     }
-    updates.enumerate().try_for_each(|(line, updates)| {
-        lines.for_each_run(line, |from, to, len| {
-            out[to..][..len].iter_mut().zip(&updates[from..]).for_each(|(old, &new)| *old = combine(*old, new));
-        })
+    lines.for_each_run(all, |from, to, len| match len {
+        1 => out[to] = combine(out[to], updates[from]),
+        _ => out[to..][..len].iter_mut().zip(&updates[from..]).for_each(|(old, &new)| *old = combine(*old, new)),
     })
 }

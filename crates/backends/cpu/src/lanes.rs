@@ -1,12 +1,13 @@
 //! The loops that a program's instructions stand for, in each of the four wide types.
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use remx_ir::primitive::Reducer;
 use remx_ir::program::{Binary, Instruction, Register, Unary};
 use remx_ir::{DType, Element, with_element};
 use remx_kernels::math;
 use remx_kernels::simd::Simd;
 
-use crate::special;
+use crate::{elementary, special};
 
 /// A type that programs are computed in. The loops are inlined into callers that are compiled for each SIMD level.
 pub trait Lane: Element {
@@ -58,6 +59,7 @@ fn rare_unary<T: Lane>(op: Unary, x: &[T], out: &mut [T]) {
     match op {
         Unary::Detach => out.copy_from_slice(x),
         Unary::As(dtype) => with_element!(dtype, Stored => each(x, out, |x| x.cast::<Stored>().cast())),
+        _ if T::DTYPE == DType::F32 => elementary::unary(op, cast_slice(x), cast_slice_mut(out)),
         _ => each(x, out, |x| T::from_f64(special::unary(op, x.cast()))),
     }
 }
@@ -74,6 +76,7 @@ fn common_binary<T: Lane>(op: Binary, a: &[T], b: &[T], out: &mut [T]) {
         Binary::Ne => pairs(a, b, out, |a, b| truth(a != b)),
         Binary::Lt => pairs(a, b, out, |a, b| truth(a < b)),
         Binary::Le => pairs(a, b, out, |a, b| truth(a <= b)),
+        _ if T::DTYPE == DType::F32 => elementary::binary(op, cast_slice(a), cast_slice(b), cast_slice_mut(out)),
         _ => pairs(a, b, out, |a, b| T::from_f64(special::binary(op, a.cast(), b.cast()))),
     }
 }
@@ -108,6 +111,7 @@ macro_rules! floats {
                 match op {
                     Binary::Sub => pairs(a, b, out, |a, b| a - b),
                     Binary::Div => pairs(a, b, out, |a, b| a / b),
+                    Binary::CopySign => pairs(a, b, out, Self::copysign),
                     _ => common_binary(op, a, b, out),
                 }
             }

@@ -3,9 +3,11 @@
 #[macro_use]
 mod dtypes;
 
+mod area;
 mod attention;
 mod cross_entropy;
 mod device;
+mod elementary;
 mod gemm;
 mod image;
 mod indexing;
@@ -16,10 +18,11 @@ mod map;
 mod movement;
 mod normalize;
 mod optimizer;
-mod ordering;
 mod prefetch;
 mod random;
 mod reduce;
+mod scan;
+mod sort;
 mod space;
 mod special;
 mod tuning;

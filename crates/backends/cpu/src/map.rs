@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use remx_ir::program::{Instruction, Register, Unary};
+use remx_ir::program::{Binary, Instruction, Register, Unary};
 use remx_ir::{DType, Element, Program, Result, with_element};
 use remx_kernels::pool::{self, Disjoint, GRAIN};
 use remx_kernels::simd::{Simd, dispatch, level};
@@ -83,8 +83,7 @@ fn run_blocks<T: Lane>(program: &Program, inputs: &[Operand], outputs: &mut [Out
     let outputs = &outputs[..];
     let count = space.count(|_| true);
     let work = layout.size().saturating_mul(weight(program));
-    let tasks = if work < 2 * GRAIN { 1 } else { (work / GRAIN).min(8 * pool::threads()) };
-    let per_task = count.div_ceil(if tasks > pool::threads() { tasks - tasks % pool::threads() } else { tasks });
+    let per_task = if work < 2 * GRAIN { count } else { count.div_ceil(task_count(work)) };
     pool::try_for_each(count.div_ceil(per_task), |task| {
         let mut interpreter = Interpreter::<T>::new(program, inputs, &space, 0)?;
         for (index, (_, holds, bytes)) in outputs.iter().enumerate().filter(|(_, output)| output.0 == T::DTYPE) {
@@ -122,11 +121,23 @@ fn run_blocks<T: Lane>(program: &Program, inputs: &[Operand], outputs: &mut [Out
     })
 }
 
+/// A few tasks for each thread, and as many for one as for another.
+fn task_count(work: usize) -> usize {
+    let threads = pool::available();
+    let tasks = (work / GRAIN).min(8 * threads);
+    if tasks > threads { tasks - tasks % threads } else { tasks }
+}
+
 /// How many times as long a program takes as a plain one does, such as a sum of two arrays.
 fn weight(program: &Program) -> usize {
+    use Binary::{Atan2, FloorDiv, Hypot, Mod, Pow, Rem};
+    use Unary::*;
     let cost = |instruction: &Instruction| match instruction {
         Instruction::Constant(_) => 0,
-        Instruction::Unary(Unary::Exp | Unary::Log | Unary::Tanh | Unary::Sigmoid | Unary::Erf, _) => 6,
+        Instruction::Unary(Neg | Abs | Sign | Sqrt | BitNot | As(_) | Detach, _) => 1,
+        Instruction::Unary(Floor | Ceil | Trunc | Round | RoundEven, _) => 1,
+        Instruction::Unary(Exp | Expm1 | Log | Log1p | Tanh | Sigmoid | Erf, _) => 6,
+        Instruction::Unary(..) | Instruction::Binary(Pow | Atan2 | Hypot | Rem | Mod | FloorDiv, _) => 18,
         _ => 1,
     };
     (program.instructions.iter().map(cost).sum::<usize>() / 6).max(1)

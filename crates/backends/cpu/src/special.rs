@@ -1,4 +1,4 @@
-//! Functions of real numbers that have no vector form. They are computed in `f64`, one element at a time.
+//! Functions of real numbers, one element at a time: for `f64`, for integers, and for what has no SIMD form in `f32`.
 
 use std::f64::consts::{FRAC_2_SQRT_PI, PI};
 
@@ -104,7 +104,7 @@ fn polygamma(order: i32, mut x: f64) -> f64 {
             }
         };
     }
-    let factorial = |n: i32| libm::tgamma(f64::from(n + 1));
+    let factorial = |n: i32| (2..=n).map(f64::from).product::<f64>();
     let mut sum = 0.0;
     while x < 20.0 {
         sum += factorial(order) / x.powi(order + 1);

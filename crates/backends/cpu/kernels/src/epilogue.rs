@@ -27,6 +27,34 @@ impl<T> Epilogue<'_, T> {
 }
 
 impl<T: Real> Epilogue<'_, T> {
+    /// Finishes rows of sums that are stored already, in a pass for each part.
+    pub fn apply_to_rows(self, columns: usize, sums: &mut [T]) {
+        if let Some(scale) = self.scale {
+            for row in sums.chunks_mut(columns) {
+                row.iter_mut().zip(scale).for_each(|(sum, &factor)| *sum *= factor);
+            }
+        }
+        if let Some(shift) = self.shift {
+            for row in sums.chunks_mut(columns) {
+                row.iter_mut().zip(shift).for_each(|(sum, &term)| *sum += term);
+            }
+        }
+        if let Some(residual) = self.residual {
+            let pairs = sums.iter_mut().zip(residual);
+            if self.gates {
+                pairs.for_each(|(sum, &gate)| *sum = if gate > T::zero() { *sum } else { T::zero() });
+            } else {
+                pairs.for_each(|(sum, &term)| *sum += term);
+            }
+        }
+        if let Some((low, high)) = self.clamp {
+            for sum in sums {
+                let raised = if *sum < low { low } else { *sum };
+                *sum = if raised > high { high } else { raised };
+            }
+        }
+    }
+
     /// Finishes vectors that all start at one column, each at its own offset in the output.
     #[inline(always)]
     pub(crate) fn apply<S: Simd, const N: usize>(

@@ -11,9 +11,11 @@ pub mod layer_norm;
 pub mod math;
 pub mod philox;
 pub mod pooling;
+pub mod recurrent;
 pub mod simd;
 pub mod softmax;
 pub mod spmm;
+pub mod triangular;
 pub mod window;
 
 mod epilogue;

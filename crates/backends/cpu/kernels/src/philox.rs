@@ -14,6 +14,13 @@ pub fn bits(seed: u64, stream: u64, position: u64) -> [u32; 4] {
     state
 }
 
+/// The [`bits`] at `first` and the positions after it, a vector of positions at a time.
+pub fn fill(seed: u64, stream: u64, first: u64, out: &mut [[u32; 4]]) {
+    crate::vectorized!(for (at, group) in out.iter_mut().enumerate() {
+        *group = bits(seed, stream, first.wrapping_add(at as u64));
+    })
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 use crate::simd::{MAX_LANES, Real, lanes, load, splat, store};
 
 /// Transposes a square whose side is one vector. Each round interleaves the first half of the rows with the second,
-/// and log2(side) rounds make a transposition.
+/// and log2(side) rounds make a transposition. The rows of the result are stored in order, and may overlap.
 ///
 /// # Safety
 /// Both squares, with these distances between their rows, must be in bounds.

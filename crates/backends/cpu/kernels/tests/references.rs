@@ -1,5 +1,7 @@
 //! Each fast kernel against plain loops in double precision, on random shapes.
 
+mod splits;
+
 use fastrand::Rng;
 use remx_kernels::conv::{Algorithm, Conv, Filter, Prepared};
 use remx_kernels::gemm::{self, Epilogue, Matrix, Output, Packed, Rhs};
@@ -298,6 +300,37 @@ fn convolutions_and_their_gradients() {
         let conv =
             Conv { windows: random_windows(rng), in_channels: inputs * groups, out_channels: outputs * groups, groups };
         if case % 4 == 0 { check_convolution::<f64>(rng, conv) } else { check_convolution::<f32>(rng, conv) }
+    }
+}
+
+#[test]
+fn convolutions_in_many_small_groups() {
+    let rng = &mut Rng::with_seed(15);
+    for case in 0..60 {
+        let groups = rng.usize(8..36);
+        let mut windows = random_windows(rng);
+        if case % 2 == 0 {
+            let side = axis(rng.usize(1..20), 3, 1, rng.usize(1..3), rng.usize(..3));
+            windows = Windows { batch: 2, axes: [Axis::UNIT, side, side] };
+        }
+        let [in_channels, out_channels] = [(); 2].map(|()| groups * rng.usize(1..[6, 6, 18][case % 3]));
+        let conv = Conv { windows, in_channels, out_channels, groups };
+        if case % 5 == 0 { check_convolution::<f64>(rng, conv) } else { check_convolution::<f32>(rng, conv) }
+    }
+}
+
+#[test]
+fn dilated_convolutions_that_reach_far_outside() {
+    let rng = &mut Rng::with_seed(16);
+    for case in 0..60 {
+        let mut side = || {
+            let dilation = rng.usize(2..30);
+            axis(rng.usize(1..25), rng.usize(2..5), 1 + case % 3 / 2, dilation, rng.usize(dilation..2 * dilation))
+        };
+        let axes = [Axis::UNIT, if case % 2 == 0 { side() } else { Axis::UNIT }, side()];
+        let windows = Windows { batch: rng.usize(1..4), axes };
+        let conv = Conv { windows, in_channels: rng.usize(1..12), out_channels: rng.usize(2..20), groups: 1 };
+        if case % 5 == 0 { check_convolution::<f64>(rng, conv) } else { check_convolution::<f32>(rng, conv) }
     }
 }
 

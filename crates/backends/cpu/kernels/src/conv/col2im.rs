@@ -54,7 +54,7 @@ pub fn input_gradient<T: Real>(
             }
         });
     }
-    finish(epilogue, conv.in_channels, dx);
+    epilogue.apply_to_rows(conv.in_channels, dx);
     Ok(())
 }
 
@@ -71,21 +71,5 @@ fn col2im<T: Real>(conv: &Conv, pixel: usize, terms: &[T], image: &mut [T]) {
                 totals.iter_mut().zip(terms).for_each(|(total, &term)| *total += term);
             }
         }
-    }
-}
-
-fn finish<T: Real>(Epilogue { scale, shift, residual, gates, clamp }: Epilogue<T>, channels: usize, sums: &mut [T]) {
-    if let Some(scale) = scale {
-        sums.iter_mut().zip(scale[..channels].iter().cycle()).for_each(|(sum, &factor)| *sum *= factor);
-    }
-    let addend = if gates { None } else { residual };
-    for terms in [shift.map(|shift| &shift[..channels]), addend].into_iter().flatten() {
-        sums.iter_mut().zip(terms.iter().cycle()).for_each(|(sum, &term)| *sum += term);
-    }
-    if gates && let Some(residual) = residual {
-        sums.iter_mut().zip(residual).for_each(|(sum, &gate)| *sum = if gate > T::zero() { *sum } else { T::zero() });
-    }
-    if let Some((low, high)) = clamp {
-        sums.iter_mut().for_each(|sum| *sum = num_traits::clamp(*sum, low, high));
     }
 }

@@ -162,13 +162,13 @@ pub fn input_gradient<T: Real>(
 }
 
 /// The stride between images, and those along depth, height and width.
-fn strides([depth, height, width]: [usize; 3], channels: usize) -> (isize, [isize; 3]) {
+pub fn strides([depth, height, width]: [usize; 3], channels: usize) -> (isize, [isize; 3]) {
     let plane = height * width * channels;
     ((depth * plane) as isize, [plane, width * channels, channels].map(|stride| stride as isize))
 }
 
 /// Images padded with zeros, copied only if there is any padding.
-struct Padded<'a, T: Real> {
+pub struct Padded<'a, T: Real> {
     original: &'a [T],
     copy: Option<Aligned<T>>,
     image: isize,
@@ -176,7 +176,7 @@ struct Padded<'a, T: Real> {
 }
 
 impl<'a, T: Real> Padded<'a, T> {
-    fn for_windows(conv: &Conv, x: &'a [T]) -> Result<Self> {
+    pub fn for_windows(conv: &Conv, x: &'a [T]) -> Result<Self> {
         let padding = conv.windows.axes.map(|axis| {
             let reach = axis.output.saturating_sub(1) * axis.stride + (axis.size - 1) * axis.dilation + 1;
             (axis.pad, reach.saturating_sub(axis.pad + axis.input))
@@ -214,17 +214,22 @@ impl<'a, T: Real> Padded<'a, T> {
         Ok(Self { original: x, copy: Some(copy), image, strides })
     }
 
-    fn data(&self) -> &[T] {
+    pub fn data(&self) -> &[T] {
         self.copy.as_deref().unwrap_or(self.original)
+    }
+
+    /// The offset of each output pixel's patch, and the offsets within a patch, whose innermost loop is `channels`.
+    pub fn patch_grids(&self, conv: &Conv, channels: (usize, isize)) -> (Grid, Grid) {
+        let axes = || conv.windows.axes.iter().zip(self.strides);
+        let pixels = axes().map(|(axis, stride)| (axis.output, axis.stride as isize * stride));
+        let taps = axes().map(|(axis, stride)| (axis.size, axis.dilation as isize * stride));
+        (Grid::new([(conv.windows.batch, self.image)].into_iter().chain(pixels)), Grid::new(taps.chain([channels])))
     }
 
     /// One group's patches, a row for each output pixel.
     fn patches(&self, conv: &Conv, group: usize) -> Matrix<'_, T> {
         let inputs = conv.in_channels / conv.groups;
-        let axes = || conv.windows.axes.iter().zip(self.strides);
-        let pixels = axes().map(|(axis, stride)| (axis.output, axis.stride as isize * stride));
-        let taps = axes().map(|(axis, stride)| (axis.size, axis.dilation as isize * stride));
-        let rows = Grid::new([(conv.windows.batch, self.image)].into_iter().chain(pixels));
-        Matrix::new(self.data(), group * inputs, rows, Grid::new(taps.chain([(inputs, 1)])))
+        let (rows, columns) = self.patch_grids(conv, (inputs, 1));
+        Matrix::new(self.data(), group * inputs, rows, columns)
     }
 }

@@ -5,7 +5,9 @@
 mod col2im;
 mod depthwise;
 mod descriptor;
+mod dilated;
 mod direct;
+mod grouped;
 mod sliding;
 mod winograd;
 
@@ -120,6 +122,8 @@ impl Conv {
                 let transformed = cached(prepared.map(|all| &all.winograd4), whole)?;
                 Tiling::<4, 6>::forward(self, x, filter, transformed, epilogue, y)
             }
+            _ if dilated::is_applicable(self) => dilated::forward(self, x, filter, epilogue, y),
+            _ if grouped::is_applicable(self) => grouped::forward(self, x, filter, epilogue, y),
             _ => {
                 let packed = cached(prepared.map(|all| &all.direct), || direct::pack(self, filter))?;
                 direct::forward(self, x, filter, packed, epilogue, y)
@@ -145,6 +149,14 @@ impl Conv {
             (Algorithm::Depthwise, None) => {
                 depthwise::pack(self, filter).and_then(|taps| depthwise::input_gradient(self, dy, &taps, epilogue, dx))
             }
+            (_, Some((conv, filter))) if dilated::is_applicable(&conv) => dilated::forward(
+                &conv,
+                dy,
+                Filter { output: filter.input, input: filter.output, ..filter },
+                epilogue,
+                dx,
+            ),
+            _ if grouped::suits_input_gradient(self) => grouped::input_gradient(self, dy, filter, epilogue, dx),
             _ if col2im::is_applicable(self) => col2im::input_gradient(self, dy, filter, epilogue, dx),
             _ => direct::input_gradient(self, dy, filter, epilogue, dx),
         }
@@ -172,6 +184,8 @@ impl Conv {
             Algorithm::Depthwise => depthwise::weight_gradient(self, x, dy, dw),
             Algorithm::Winograd2 if const { is_f32::<T>() } => Tiling::<2, 4>::weight_gradient(self, x, dy, dw),
             Algorithm::Winograd4 if const { is_f32::<T>() } => Tiling::<4, 6>::weight_gradient(self, x, dy, dw),
+            _ if dilated::is_applicable(self) => dilated::weight_gradient(self, x, dy, dw),
+            _ if grouped::is_applicable(self) => grouped::weight_gradient(self, x, dy, dw),
             _ => direct::weight_gradient(self, x, dy, dw),
         }
     }

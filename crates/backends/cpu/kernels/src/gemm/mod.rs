@@ -3,13 +3,14 @@
 //! The RHS is packed into panels, a few vectors wide. The micro-kernel broadcasts the elements of the LHS straight from
 //! where they are, and as its rows and columns are [`Grid`]s, it can be a transposed matrix or the patches of an image.
 //! Only a transposed LHS that meets many panels, or has many zeros, is packed first. [`blocking`] cuts the work to fit
-//! the caches, and [`skinny`] swaps the operands where that saves packing.
+//! the caches, and [`skinny`] swaps the operands where that saves packing. [`thin`] has kernels that pack nothing.
 
 mod blocking;
 mod matrix;
 mod microkernel;
 mod pack;
 mod skinny;
+pub mod thin;
 mod zeros;
 
 use blocking::{Gemm, k_splits};

@@ -2,7 +2,11 @@
 //!
 //! Each is within a few units in the last place, and right at infinities and NaN.
 
+pub mod wide;
+
 use std::f32::consts::{FRAC_2_SQRT_PI, LOG2_E, SQRT_2};
+
+use num_traits::Float;
 
 use crate::simd::Simd;
 
@@ -15,18 +19,18 @@ const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
 
 /// `a · b + c`. Where the instruction set cannot round that only once, doing so would take a slow call.
 #[inline(always)]
-fn mul_add<S: Simd>(a: f32, b: f32, c: f32) -> f32 {
+fn mul_add<S: Simd, T: Float>(a: T, b: T, c: T) -> T {
     if const { size_of::<S::f32s>() > 16 || cfg!(target_arch = "aarch64") } { a.mul_add(b, c) } else { a * b + c }
 }
 
 /// Coefficients run from the constant term upwards, and are taken in pairs. That halves the chain of steps that wait
 /// for each other, whose length limits the rate of a loop over these functions.
 #[inline(always)]
-fn polynomial<S: Simd, const N: usize>(_: S, x: f32, coefficients: [f32; N]) -> f32 {
+fn polynomial<S: Simd, T: Float, const N: usize>(_: S, x: T, coefficients: [T; N]) -> T {
     const { assert!(N.is_multiple_of(2)) };
-    let mut sum = mul_add::<S>(coefficients[N - 1], x, coefficients[N - 2]);
+    let mut sum = mul_add::<S, _>(coefficients[N - 1], x, coefficients[N - 2]);
     for pair in (0..N / 2 - 1).rev() {
-        sum = mul_add::<S>(sum, x * x, mul_add::<S>(coefficients[2 * pair + 1], x, coefficients[2 * pair]));
+        sum = mul_add::<S, _>(sum, x * x, mul_add::<S, _>(coefficients[2 * pair + 1], x, coefficients[2 * pair]));
     }
     sum
 }
@@ -34,17 +38,22 @@ fn polynomial<S: Simd, const N: usize>(_: S, x: f32, coefficients: [f32; N]) -> 
 /// Writes `x` as `n·ln 2 + r`, and gives `n` and `exp(r) - 1`.
 #[inline(always)]
 fn exp_parts<S: Simd>(simd: S, x: f32) -> (i32, f32) {
-    let shifted = mul_add::<S>(x, LOG2_E, ROUNDER);
+    let shifted = mul_add::<S, _>(x, LOG2_E, ROUNDER);
     let n = shifted - ROUNDER;
-    let r = mul_add::<S>(n, -LN_2_LOW, mul_add::<S>(n, -LN_2_HIGH, x));
+    let r = mul_add::<S, _>(n, -LN_2_LOW, mul_add::<S, _>(n, -LN_2_HIGH, x));
     let series = polynomial(simd, r, [1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0]);
-    (shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32, mul_add::<S>(r * r, series, r))
+    (shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32, mul_add::<S, _>(r * r, series, r))
 }
 
 /// Unlike `f32::min`, this keeps NaN and is one instruction.
 #[inline(always)]
-fn at_most(x: f32, limit: f32) -> f32 {
+fn at_most<T: Float>(x: T, limit: T) -> T {
     if limit < x { limit } else { x }
+}
+
+#[inline(always)]
+fn at_least<T: Float>(x: T, limit: T) -> T {
+    if limit > x { limit } else { x }
 }
 
 #[inline(always)]
@@ -60,24 +69,64 @@ pub fn exp<S: Simd>(simd: S, x: f32) -> f32 {
     let (n, fraction) = exp_parts(simd, if vanishes { 0.0 } else { at_most(x, 89.0) });
     // Two factors reach the subnormal numbers and infinity, which one could not.
     let half = power_of_two(n >> 1);
-    let value = mul_add::<S>(fraction, half, half) * power_of_two(n.wrapping_sub(n >> 1));
+    let value = mul_add::<S, _>(fraction, half, half) * power_of_two(n.wrapping_sub(n >> 1));
     if vanishes { 0.0 } else { value }
+}
+
+/// Below this, `exp(x) - 1` and `ln(1 + x)` round to `x`.
+const LINEAR: f32 = 1e-8;
+
+/// `exp(x) - 1`, which keeps its digits near zero.
+#[inline(always)]
+pub fn expm1<S: Simd>(simd: S, x: f32) -> f32 {
+    let (n, fraction) = exp_parts(simd, at_least(at_most(x, 89.0), -20.0));
+    // The whole power of two may overflow where the result does not.
+    let half = power_of_two(n.wrapping_sub(1));
+    if x.abs() < LINEAR { x } else { 2.0 * mul_add::<S, _>(fraction, half, half - 0.5) }
+}
+
+/// Writes a normal, positive `x` as `m·2^n`, with `m` between 1/√2 and √2.
+#[inline(always)]
+fn split_exponent(x: f32) -> (f32, i32) {
+    let bits = x.to_bits() as i32;
+    let n = bits.wrapping_sub((SQRT_2 / 2.0).to_bits() as i32) >> 23;
+    (f32::from_bits(bits.wrapping_sub(n << 23) as u32), n)
+}
+
+/// `ln(m·2^n)`, where `s` is `(m - 1) / (m + 1)`, so that `ln m` is `2·atanh(s)`.
+#[inline(always)]
+fn ln_of_parts<S: Simd>(simd: S, s: f32, n: f32) -> f32 {
+    let series = polynomial(simd, s * s, [2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0]);
+    let tail = mul_add::<S, _>(s * s * s, series, n * LN_2_LOW);
+    mul_add::<S, _>(n, LN_2_HIGH, mul_add::<S, _>(2.0, s, tail))
+}
+
+/// `value` if `x` is positive and finite, and otherwise the logarithm of `x`.
+#[inline(always)]
+fn log_or_special<T: Float>(x: T, value: T) -> T {
+    let value = if x < T::infinity() { value } else { x };
+    let value = if x < T::zero() { T::nan() } else { value };
+    if x == T::zero() { T::neg_infinity() } else { value }
 }
 
 /// The natural logarithm.
 #[inline(always)]
 pub fn ln<S: Simd>(simd: S, x: f32) -> f32 {
     let subnormal = x < f32::MIN_POSITIVE;
-    let bits = (if subnormal { x * (1 << 24) as f32 } else { x }).to_bits() as i32;
-    // x = m·2^n with m between 1/√2 and √2, and ln m = 2·atanh(s).
-    let n = bits.wrapping_sub((SQRT_2 / 2.0).to_bits() as i32) >> 23;
-    let m = f32::from_bits(bits.wrapping_sub(n << 23) as u32);
+    let (m, n) = split_exponent(if subnormal { x * (1 << 24) as f32 } else { x });
     let n = n as f32 - if subnormal { 24.0 } else { 0.0 };
-    let s = (m - 1.0) / (m + 1.0);
-    let tail = s * s * s * polynomial(simd, s * s, [2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0]);
-    let value = n * LN_2_HIGH + (2.0 * s + (tail + n * LN_2_LOW));
-    let special = if x == 0.0 { f32::NEG_INFINITY } else { x.sqrt() };
-    if x > 0.0 && x < f32::INFINITY { value } else { special }
+    log_or_special(x, ln_of_parts(simd, (m - 1.0) / (m + 1.0), n))
+}
+
+/// `ln(1 + x)`, which keeps its digits near zero.
+#[inline(always)]
+pub fn ln_1p<S: Simd>(simd: S, x: f32) -> f32 {
+    let sum = 1.0 + x;
+    let (m, n) = split_exponent(sum);
+    // What rounding took from the sum is put back, on the scale of `m`.
+    let fraction = mul_add::<S, _>(x - (sum - 1.0), power_of_two(n.min(100).wrapping_neg()), m - 1.0);
+    let value = log_or_special(sum, ln_of_parts(simd, fraction / (fraction + 2.0), n as f32));
+    if x.abs() < LINEAR { x } else { value }
 }
 
 /// The logistic function.
@@ -90,7 +139,7 @@ pub fn sigmoid<S: Simd>(simd: S, x: f32) -> f32 {
 #[inline(always)]
 pub fn tanh<S: Simd>(simd: S, x: f32) -> f32 {
     let (n, fraction) = exp_parts(simd, 2.0 * at_most(x.abs(), 10.0));
-    let exp_minus_one = mul_add::<S>(fraction, power_of_two(n), power_of_two(n) - 1.0);
+    let exp_minus_one = mul_add::<S, _>(fraction, power_of_two(n), power_of_two(n) - 1.0);
     (exp_minus_one / (exp_minus_one + 2.0)).copysign(x)
 }
 

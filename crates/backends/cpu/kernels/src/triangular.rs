@@ -1,0 +1,114 @@
+//! Solves triangular systems by substitution.
+//!
+//! The right-hand sides go through in strips of two vectors, which are independent and stay in the cache. A few rows of
+//! a strip at a time sum the terms of the rows before them in registers, as a tile of a GEMM does.
+
+use fearless_simd::prelude::*;
+
+use crate::pool::{self, Disjoint};
+use crate::simd::{Real, dispatch, lanes, level, load, splat, store};
+use crate::{Aligned, Result};
+
+/// The rows and the vectors of a tile.
+const MR: usize = 4;
+const VECTORS: usize = 2;
+/// The fewest multiplications worth a task.
+const MIN_TASK_WORK: usize = 1 << 18;
+
+/// The part of a square matrix that is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Triangle {
+    /// The diagonal and what is below it.
+    Lower,
+    /// What is below the diagonal, which is taken as ones.
+    UnitLower,
+    /// The diagonal and what is above it.
+    Upper,
+}
+
+/// Replaces `B` with the `X` for which `A · X = B`. Both are row-major, and have `side` rows.
+pub fn solve_f32(a: &[f32], side: usize, triangle: Triangle, b: &mut [f32]) -> Result {
+    solve(a, side, triangle, b)
+}
+
+/// [`solve_f32`] in double precision.
+pub fn solve_f64(a: &[f64], side: usize, triangle: Triangle, b: &mut [f64]) -> Result {
+    solve(a, side, triangle, b)
+}
+
+fn solve<T: Real>(a: &[T], side: usize, triangle: Triangle, b: &mut [T]) -> Result {
+    assert_eq!(a.len(), side * side);
+    if b.is_empty() {
+        return Ok(());
+    }
+    let columns = b.len() / side;
+    let width = VECTORS * dispatch!(level(), simd => lanes::<T, _>(simd));
+    let per_task = (2 * MIN_TASK_WORK).div_ceil(a.len()).next_multiple_of(width);
+    // An upper triangle is a lower one with its rows and its columns in reverse.
+    let place = |row: usize| if triangle == Triangle::Upper { side - 1 - row } else { row };
+    let b = Disjoint::new(b);
+    pool::try_for_each(columns.div_ceil(per_task), |task| {
+        let mut strip = Aligned::zeroed(side * width)?;
+        for first in (task * per_task..columns.min((task + 1) * per_task)).step_by(width) {
+            let len = width.min(columns - first);
+            // SAFETY: each task has its own columns.
+            let own = |row: usize| unsafe { b.slice(place(row) * columns + first, len) };
+            strip.chunks_mut(width).enumerate().for_each(|(row, line)| line[..len].copy_from_slice(own(row)));
+            dispatch!(level(), simd => substitute(simd, a, side, triangle, &mut strip));
+            strip.chunks(width).enumerate().for_each(|(row, line)| own(row).copy_from_slice(&line[..len]));
+        }
+        Ok(())
+    })
+}
+
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "fixed counts unroll into registers")]
+fn substitute<T: Real, S: Simd>(simd: S, a: &[T], side: usize, triangle: Triangle, strip: &mut [T]) {
+    let lanes = lanes::<T, S>(simd);
+    assert!(a.len() == side * side && strip.len() == side * VECTORS * lanes);
+    let (corner, direction) = if triangle == Triangle::Upper { (a.len() - 1, -1) } else { (0, 1) };
+    let zero = splat(simd, T::zero());
+    let strip = strip.as_mut_ptr();
+    for first in (0..side).step_by(MR) {
+        // The last tile repeats its last row.
+        let mut rows = [a.as_ptr(); MR];
+        for row in 0..MR {
+            let start = (first + row).min(side - 1) * side;
+            rows[row] = a.as_ptr().wrapping_add(corner).wrapping_offset(direction * start as isize);
+        }
+        let mut sums = [[zero; VECTORS]; MR];
+        let mut line = strip;
+        let mut column = 0_isize;
+        // SAFETY: `line` and `column` step through the rows of the strip and the columns of the matrix, and stop at the
+        // last of each.
+        unsafe {
+            for _ in 0..first {
+                let known = [load::<T, S>(simd, line), load::<T, S>(simd, line.add(lanes))];
+                for row in 0..MR {
+                    let factor = splat(simd, *rows[row].wrapping_offset(column));
+                    for v in 0..VECTORS {
+                        sums[row][v] = factor.mul_add(known[v], sums[row][v]);
+                    }
+                }
+                line = line.add(VECTORS * lanes);
+                column = column.wrapping_add(direction);
+            }
+            for row in 0..MR {
+                if first + row == side {
+                    break;
+                }
+                let pivot = if triangle == Triangle::UnitLower { T::one() } else { *rows[row].wrapping_offset(column) };
+                for v in 0..VECTORS {
+                    let solved = (load::<T, S>(simd, line.add(v * lanes)) - sums[row][v]) / splat(simd, pivot);
+                    store::<T, S>(solved, line.add(v * lanes));
+                    for later in row + 1..MR {
+                        let factor = splat(simd, *rows[later].wrapping_offset(column));
+                        sums[later][v] = factor.mul_add(solved, sums[later][v]);
+                    }
+                }
+                line = line.add(VECTORS * lanes);
+                column = column.wrapping_add(direction);
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+"""The SIMD forms of the scalar functions in float32, against double precision over the whole range of the type."""
+
+import math
+
+import mxnet as mx
+import numpy as np
+import pytest
+from mxnet import autograd, nd
+
+EDGES = [0, 1e-45, 1e-39, 1e-8, 1e-4, 0.5, 1, 2, 3, 8, 27, 88.7, 89.4, 1000, 1.6e6, 2**24, 2**28, 3e38, np.inf, np.nan]
+
+
+def arguments():
+    """Every exponent with both signs, the usual range, and the points near where functions turn or vanish."""
+    every_exponent = np.arange(0, 2**32, 200_003).astype("uint32").view("float32")
+    points = np.float32([*EDGES, 1.4616321, *np.arange(1, 200) * np.pi / 2, 1e5 * np.pi])
+    steps = np.int32([*range(-3, 4), *4 ** np.arange(1, 10), *-(4 ** np.arange(1, 10))])
+    near = (points.view("int32")[:, None] + steps).view("float32").ravel()
+    x = np.concatenate([every_exponent, np.linspace(-12, 12, 4801, dtype="float32"), near, -near])
+    return np.where(np.isnan(x), np.float32("nan"), x)
+
+
+def assert_within(ulps, found, exact, *given):
+    with np.errstate(all="ignore"):
+        wanted = exact.astype("float32")
+        is_close = abs(found - exact) <= ulps * np.spacing(abs(wanted)).astype("float64")
+    is_same = (found == wanted) & (np.signbit(found) == np.signbit(wanted))
+    is_special = ~np.isfinite(wanted) | (exact == 0)
+    is_right = np.where(is_special, is_same | (np.isnan(found) & np.isnan(wanted)), is_close)
+    assert is_right.all(), np.stack([*given, found, wanted], 1)[~is_right][:5]
+
+
+NAMES = "expm1 log1p log log2 log10 cbrt sin cos tan arcsin arccos arctan sinh cosh arcsinh arccosh arctanh"
+
+
+@pytest.mark.parametrize("name", NAMES.split())
+def test_a_function_of_one_number(name):
+    x = arguments()
+    with np.errstate(all="ignore"):
+        exact = getattr(np, name)(x.astype("float64"))
+    ulps = 3 if name in ("expm1", "log1p", "log") else 0.6
+    assert_within(ulps, getattr(nd, name)(nd.array(x)).asnumpy(), exact, x)
+
+
+@pytest.mark.parametrize("name", ["power", "arctan2", "hypot", "fmod", "mod", "copysign"])
+def test_a_function_of_two_numbers(name):
+    rng = np.random.default_rng(0)
+    edges = np.float32(EDGES + [-x for x in EDGES[:-1]])
+    pairs = [
+        np.reshape(np.meshgrid(edges, edges), (2, -1)),
+        rng.choice(arguments(), (2, 20_000)),
+        rng.uniform(-9, 9, (2, 5000)),
+        rng.integers(-40, 40, (2, 5000)),
+        [1 + rng.uniform(-1e-4, 1e-4, 5000), rng.uniform(-1e6, 1e6, 5000)],
+    ]
+    a, b = np.concatenate(pairs, 1).astype("float32")
+    if name in ("mod", "fmod"):
+        a, b = a[b != 0], b[b != 0]
+    with np.errstate(all="ignore"):
+        exact = getattr(np, name)(a.astype("float64"), b.astype("float64"))
+    assert_within(0.6, getattr(mx.np, name)(mx.np.array(a), mx.np.array(b)).asnumpy(), exact, a, b)
+
+
+def test_gamma_and_its_logarithm():
+    x = arguments()
+    x = x[np.isfinite(x) & ((x > 0) | (x != np.floor(x)))]
+    logs = np.array([math.lgamma(value) for value in x.tolist()])
+    # Beside its zeros Python's own has only about 15 digits after the point.
+    away = abs(logs) > 1e-6
+    assert_within(0.6, nd.gammaln(nd.array(x)).asnumpy()[away], logs[away], x[away])
+    assert nd.gammaln(nd.array([1, 2, 0, np.inf])).asnumpy().tolist() == [0, 0, np.inf, np.inf]
+    exact = np.array([math.gamma(value) if value < 171 else np.inf for value in x.tolist()])
+    assert_within(0.6, nd.gamma(nd.array(x)).asnumpy(), exact, x)
+
+
+def test_digamma_at_whole_numbers_and_halves():
+    steps = np.arange(1, 200)
+    whole = np.cumsum(1 / steps) - np.euler_gamma
+    halves = np.cumsum(1 / (steps - 0.5)) - np.euler_gamma - np.log(4)
+    x = nd.array(np.concatenate([steps + 1, steps + 0.5]))
+    x.attach_grad()
+    with autograd.record():
+        y = nd.gammaln(x)
+    y.backward()
+    assert_within(0.6, x.grad.asnumpy(), np.concatenate([whole, halves]), x.asnumpy())
+
+
+def test_erf_undoes_its_inverse():
+    x = arguments()
+    x = x[abs(x) < 1]
+    found = nd.erfinv(nd.array(x)).asnumpy()
+    below, above = (np.array([math.erf(y) for y in np.nextafter(found, np.float32(to)).tolist()]) for to in (-9, 9))
+    assert ((below <= x) & (x <= above)).all()
+    np.testing.assert_array_equal(nd.erfinv(nd.array([1, -1, 2, np.nan])).asnumpy(), [np.inf, -np.inf, np.nan, np.nan])
