@@ -167,8 +167,8 @@ pub(crate) fn captures(inputs: &[&Tensor], outputs: &[(DType, Layout)]) -> bool 
     })
 }
 
-/// Whether a composite that is captured stays one node.
-pub(crate) fn keeps_composites() -> bool {
+/// Whether a composite that is captured stays one node. It does not in a trace that has to be made of primitives.
+pub fn keeps_composites() -> bool {
     SETTINGS.get().is_some_and(|settings| settings.keeps_composites)
 }
 

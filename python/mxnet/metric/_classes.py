@@ -139,7 +139,8 @@ class _Binary(Tallied):
 
     def _tally(self, label: np.ndarray, pred: np.ndarray) -> Any:
         truth, chosen = _flat_classes(label, pred.argmax(1))
-        if len(classes := np.unique(truth)) > 2:
+        # Counting the classes takes a sort, which their range mostly saves.
+        if truth.size and np.ptp(truth) > 1 and len(classes := np.unique(truth)) > 2:
             raise ValueError(f"{type(self).__name__} is for two classes, but the labels have {len(classes)}")
         return confusion(truth == 1, chosen == 1, 2)
 

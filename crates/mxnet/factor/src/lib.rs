@@ -3,7 +3,8 @@
 //! faer is generic and slow to compile. Behind these plain functions it is compiled once, and not with the operators.
 //! Each writes its results into slices of zeros of the right sizes.
 
-use faer::linalg::solvers::{PartialPivLu, Solve};
+mod small;
+
 use faer::{Mat, MatMut, MatRef, Side};
 
 /// A failure says what is wrong with the matrix, in words that follow "the matrix".
@@ -35,49 +36,56 @@ fn store(matrix: MatRef<f64>, out: &mut [f64]) {
 
 /// The lower triangular `L` with `A = L · Lᵀ`, from the lower triangle of `A`.
 pub fn cholesky(a: Matrix, l: &mut [f64]) -> Result {
-    store(a.view().llt(Side::Lower).map_err(|_| "is not positive definite")?.L(), l);
-    Ok(())
-}
-
-/// The `X` with `A · X = B`, from one triangle of `A`.
-pub fn solve_triangular(a: Matrix, lower: bool, b: Matrix, x: &mut [f64]) {
-    x.copy_from_slice(b.values);
-    let x = MatMut::from_row_major_slice_mut(x, b.rows, b.view().ncols());
-    if lower { a.view().solve_lower_triangular_in_place(x) } else { a.view().solve_upper_triangular_in_place(x) }
-}
-
-fn pivots(lu: &PartialPivLu<f64>) -> impl Iterator<Item = f64> {
-    lu.U().diagonal().column_vector().iter().copied()
-}
-
-/// The `X` with `A · X = B`.
-pub fn solve(a: Matrix, b: Matrix, x: &mut [f64]) -> Result {
-    let lu = a.view().partial_piv_lu();
-    if pivots(&lu).any(|pivot| pivot == 0.0) {
-        return Err("is singular");
+    const FAULT: &str = "is not positive definite";
+    if a.rows <= small::MAX_SIDE {
+        return small::cholesky(a, l).ok_or(FAULT);
     }
-    store(lu.solve(b.view()).as_ref(), x);
+    store(a.view().llt(Side::Lower).map_err(|_| FAULT)?.L(), l);
     Ok(())
+}
+
+/// `P · A = L · U`, with partial pivoting.
+pub struct Lu {
+    /// `U`, and below its diagonal `L`, whose own diagonal is ones.
+    pub factors: Vec<f64>,
+    /// The row of `A` that each row of the product is.
+    pub order: Vec<usize>,
+}
+
+impl Lu {
+    /// The factors of a square matrix, unless it is singular.
+    pub fn of(a: Matrix) -> Option<Self> {
+        if a.rows <= small::MAX_SIDE {
+            return small::lu(a);
+        }
+        let found = a.view().partial_piv_lu();
+        let mut factors = vec![0.0; a.values.len()];
+        let mut packed = MatMut::from_row_major_slice_mut(&mut factors, a.rows, a.rows);
+        packed.copy_from(found.U());
+        packed.copy_from_strict_triangular_lower(found.L());
+        let lu = Self { factors, order: found.P().arrays().0.to_vec() };
+        let is_singular = lu.pivots().any(|pivot| pivot == 0.0);
+        (!is_singular).then_some(lu)
+    }
+
+    fn pivots(&self) -> impl Iterator<Item = f64> {
+        self.factors.iter().copied().step_by(self.order.len() + 1)
+    }
 }
 
 /// The determinant, its sign, and the logarithm of its size.
 pub fn determinant(a: Matrix) -> [f64; 3] {
-    let lu = a.view().partial_piv_lu();
-    // The pivots after a zero are NaN.
-    if pivots(&lu).any(|pivot| pivot == 0.0) {
-        return [0.0, 0.0, f64::NEG_INFINITY];
-    }
-    let mut order = lu.P().arrays().0.to_vec();
+    let Some(mut lu) = Lu::of(a) else { return [0.0, 0.0, f64::NEG_INFINITY] };
     let mut parity = 1.0;
-    for at in 0..order.len() {
-        while order[at] != at {
-            let target = order[at];
-            order.swap(at, target);
+    for at in 0..a.rows {
+        while lu.order[at] != at {
+            let target = lu.order[at];
+            lu.order.swap(at, target);
             parity = -parity;
         }
     }
-    let signed = |each: fn(f64) -> f64| parity * pivots(&lu).map(each).product::<f64>();
-    [signed(|pivot| pivot), signed(f64::signum), pivots(&lu).map(|pivot| pivot.abs().ln()).sum()]
+    let signed = |each: fn(f64) -> f64| parity * lu.pivots().map(each).product::<f64>();
+    [signed(|pivot| pivot), signed(f64::signum), lu.pivots().map(|pivot| pivot.abs().ln()).sum()]
 }
 
 /// `A = Q · R`, with orthonormal columns in `Q`, for an `A` that is not wider than it is tall. The signs are LAPACK's.

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::path::Path;
 
 use csv_core::{ReadRecordResult, ReaderBuilder};
-use memchr::memchr;
+use memchr::{memchr, memchr_iter};
 use remx_tensor::{
     DType, Element, Error, Layout, Result, Tensor, Tuple, bail, ensure, fallible, invalid, with_element,
 };
@@ -231,6 +231,12 @@ fn read_line<T: Element>(
     let has_semicolons = delimiter(text.as_bytes(), dialect) == b';';
     // Each cell but the last takes two bytes or more.
     fallible::reserve(values, text.len() / 2 + 1)?;
+    if T::DTYPE.is_float() && dialect.skipped == [None; 2] {
+        if read_plain_line(text, delimiter(text.as_bytes(), dialect), values).is_some() {
+            return Ok(values.len() - before);
+        }
+        values.truncate(before);
+    }
     for (column, cell) in splitter.split(text, dialect)?.enumerate() {
         if dialect.skipped.contains(&Some(column)) || (cell.is_empty() && values.len() - before >= width) {
             continue;
@@ -239,6 +245,16 @@ fn read_line<T: Element>(
         values.push(value.map_err(|error| with_advice(error, cell).within(format_args!("column {}", column + 1)))?);
     }
     Ok(values.len() - before)
+}
+
+/// Appends the numbers of a line that has nothing else but its delimiters, as most have. Gives up on any other.
+fn read_plain_line<T: Element>(text: &str, delimiter: u8, values: &mut Vec<T>) -> Option<()> {
+    let mut start = 0;
+    for end in memchr_iter(delimiter, text.as_bytes()).chain([text.len()]) {
+        values.push(T::from_f64(text.get(start..end)?.trim_ascii().parse().ok()?));
+        start = end + 1;
+    }
+    Some(())
 }
 
 /// Turns a decimal comma into a point. Only between semicolons is the comma of `1,234` sure to be one.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use remx_kernels::Aligned;
-use remx_tensor::{DType, Error, Layout, Result, Tensor, ensure, fallible, invalid};
+use remx_tensor::{Buffer, DType, Error, Layout, Result, Tensor, ensure, fallible, invalid};
 
 use crate::remote;
 
@@ -59,8 +59,12 @@ impl<R: Read> Reader<R> {
     }
 
     pub fn tensor(&mut self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
-        self.reserve(Layout::row_major(shape)?.size() as u128 * dtype.size() as u128)?;
-        Tensor::from_bytes(dtype, shape, |bytes| Ok(self.source.read_exact(bytes)?))
+        let layout = Layout::row_major(shape)?;
+        self.reserve(layout.size() as u128 * dtype.size() as u128)?;
+        // SAFETY: a read that succeeds fills it. Zeroing it first would take a third as long again.
+        let mut buffer = unsafe { Buffer::uninit(dtype, layout.size()) }?;
+        self.source.read_exact(buffer.as_mut_slice())?;
+        Ok(Tensor::from_buffer(dtype, layout, buffer.into()))
     }
 }
 

@@ -23,7 +23,7 @@ impl Tensor {
 }
 
 pub fn decompose(images: &Tensor, method: Resampling, size: [usize; 2]) -> Result<Tensor> {
-    let mut x = images.move_axis(1, 3)?;
+    let mut x = images.move_axis(1, 3)?.contiguous()?;
     for (axis, len) in [(2, size[1]), (1, size[0])] {
         if x.shape()[axis] != len {
             x = match method {

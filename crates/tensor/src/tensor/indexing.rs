@@ -9,6 +9,7 @@ use super::Tensor;
 use crate::fallible;
 use crate::grads;
 use crate::tape::{self, Keep};
+use crate::trace;
 
 /// What an update does to the element that it lands on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,7 +108,24 @@ impl Tensor {
         {
             return Ok(rows);
         }
+        let layout = self.layout();
+        let is_transposed = !layout.is_row_major() && layout.is_dense() && self.size() > 0;
+        // An exported model has no layouts, and is plainer without these transpositions.
+        if axes.len() == 1 && is_transposed && (!trace::is_active() || trace::keeps_composites()) {
+            return self.take_in_memory_order(axes.start, indices, bounds);
+        }
         Positions::shared(self.shape(), axes, indices, bounds)?.gather(self)
+    }
+
+    /// Takes from a transposed tensor where it lies, and so costs what it takes and not a copy of the whole.
+    fn take_in_memory_order(&self, axis: usize, indices: &Self, bounds: Bounds) -> Result<Self> {
+        let order = self.layout().order();
+        let place_of = |old: usize| order.iter().position(|&other| other == old).unwrap_or(0);
+        let stored = self.permute(&order)?;
+        let place = place_of(axis);
+        let taken =
+            Positions::shared(stored.shape(), place..place + 1, &indices.flatten()?, bounds)?.gather(&stored)?;
+        taken.permute(&(0..self.rank()).map(place_of).collect::<Shape>())?.replace_axes(axis..axis + 1, indices.shape())
     }
 
     /// Takes its own positions from each line along an axis, as NumPy's `take_along_axis` does.
@@ -155,8 +173,18 @@ impl Tensor {
     /// The row-major positions of the elements that are not zero. Its length is data, so it cannot be traced.
     pub fn nonzero(&self) -> Result<Self> {
         let flags = self.detach().cast(DType::Bool)?;
-        let positions =
-            |flags: &[u8]| fallible::collect(flags.iter().zip(0_i64..).filter(|pair| *pair.0 != 0).map(|pair| pair.1));
-        Self::vector(&flags.with_bytes(positions)??)
+        let positions = flags.with_bytes(|flags| -> Result<_> {
+            let count = flags.iter().filter(|&&flag| flag != 0).count();
+            // Every position is written, and kept only if its flag is set, since a branch could not be predicted.
+            let mut positions = fallible::filled(0, count + 1)?;
+            let mut kept = 0;
+            for (&flag, position) in flags.iter().zip(0_i64..) {
+                positions[kept] = position;
+                kept += usize::from(flag != 0);
+            }
+            positions.truncate(count);
+            Ok(positions)
+        })?;
+        Self::vector(&positions?)
     }
 }

@@ -185,8 +185,9 @@ impl Resampling {
                     }
                 }
                 match (*count, channels) {
-                    // Constants let the compiler unroll the commonest case.
+                    // Constants let the compiler unroll the commonest cases.
                     (2, 3) => self.narrow::<T>(&mixed, 2, 3, &mut narrowed),
+                    (4, 3) => self.narrow::<T>(&mixed, 4, 3, &mut narrowed),
                     _ => self.narrow::<T>(&mixed, *count, channels, &mut narrowed),
                 }
                 row.iter_mut().zip(&narrowed).for_each(|(value, &sum)| *value = T::from_sum(sum));

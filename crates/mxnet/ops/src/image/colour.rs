@@ -16,7 +16,8 @@ impl Operator for ToTensor {
         let x = &args[0];
         extent(x)?;
         let planes = x.move_axis(x.rank() - 1, x.rank() - 3)?.contiguous()?;
-        Ok(planes.cast(DType::F32)?.map(|value| value / 255.0)?.into())
+        let planes = if planes.dtype().real() == DType::F32 { planes } else { planes.cast(DType::F32)? };
+        Ok(map_to(DType::F32, [&planes], |[value]| value / 255.0)?.into())
     }
 }
 

@@ -1,10 +1,12 @@
-//! Factorisations and solvers on batches of matrices, with their gradients. They compute in `F64`, and give the type of
-//! their input. Each gradient is written with these same functions, so it can be differentiated again.
+//! Factorisations and solvers on batches of matrices, with their gradients. The factorisations compute in `F64`, and
+//! all give the type of their input. Each gradient is written with these same functions, so it can be differentiated
+//! again.
 
 use std::fmt::Debug;
 
-use remx_factor::Matrix;
-use remx_kernels::pool::{self, Disjoint};
+use remx_factor::{Lu, Matrix};
+use remx_kernels::pool::{self, Disjoint, GRAIN};
+use remx_kernels::triangular::{self, Triangle};
 
 use super::{check_batches, side_of};
 use crate::host::LoopBody;
@@ -38,15 +40,15 @@ fn for_each_matrix<A: Debug + Send + Sync + 'static, const N: usize, const M: us
         let count: usize = inputs[0].shape().iter().rev().skip(2).product();
         let sizes: [usize; M] = std::array::from_fn(|output| outputs[output].layout.size() / count);
         let given: usize = inputs.iter().map(|input| input.layout.size() / count).sum();
-        let workspace = 2 * given + sizes.iter().sum::<usize>() * if M > 1 { WORKSPACE_PER_FACTOR } else { 1 };
+        let workspace = 3 * given + sizes.iter().sum::<usize>() * if M > 1 { WORKSPACE_PER_FACTOR } else { 1 };
         fallible::check_available(count.min(pool::available()) * workspace * size_of::<f64>())?;
         let outputs: Vec<_> = outputs.iter_mut().map(|output| Disjoint::new(output.values::<f64>())).collect();
-        pool::try_for_each(count, |at| {
-            let matrices = std::array::from_fn(|input| {
-                let all = inputs[input].values();
-                let shape = inputs[input].shape();
-                Matrix { values: &all[at * (all.len() / count)..][..all.len() / count], rows: shape[shape.len() - 2] }
-            });
+        let batches: [_; N] = std::array::from_fn(|input| {
+            let shape = inputs[input].shape();
+            (inputs[input].values(), inputs[input].layout.size() / count, shape[shape.len() - 2])
+        });
+        for_each_in_batch(count, given, |at| {
+            let matrices = batches.map(|(all, len, rows)| Matrix { values: &all[at * len..][..len], rows });
             // SAFETY: the results for each matrix belong to one task.
             let results =
                 std::array::from_fn(|output| unsafe { outputs[output].slice(at * sizes[output], sizes[output]) });
@@ -58,6 +60,14 @@ fn for_each_matrix<A: Debug + Send + Sync + 'static, const N: usize, const M: us
     })?;
     let results = results.iter().map(|result| result.cast(dtype)).collect::<Result<Tensors>>()?;
     Ok(std::array::from_fn(|output| results[output].clone()))
+}
+
+/// Runs a function for each of `count` matrices, with about `len` elements each. Small ones share a task.
+fn for_each_in_batch(count: usize, len: usize, run: impl Fn(usize) -> Result + Sync) -> Result {
+    let per_task = (GRAIN / 16).div_ceil(len);
+    pool::try_for_each(count.div_ceil(per_task), |task| {
+        (task * per_task..count.min((task + 1) * per_task)).try_for_each(&run)
+    })
 }
 
 /// Identity matrices with the shape and type of some square ones.
@@ -86,15 +96,45 @@ fn solution_dims(a: &Tensor, b: &Tensor) -> Result<[usize; 2]> {
 
 /// The `X` with `A · X = B`, from one triangle of `A`.
 pub(crate) fn solve_triangular(a: &Tensor, b: &Tensor, lower: bool) -> Result<Tensor> {
-    let dims = solution_dims(a, b)?;
-    let [x] = for_each_matrix("solve_triangular", lower, [a, b], [&dims], |&lower, [a, b], [x]| {
-        remx_factor::solve_triangular(a, lower, b, x);
-        Ok(())
-    })?;
+    solution_dims(a, b)?;
+    let dtype = a.dtype();
+    ensure!(dtype.is_float(), "the matrices are {dtype}, but need a floating-point dtype");
+    let triangle_read = if lower { Triangle::Lower } else { Triangle::Upper };
+    let inputs = [&a.detach().to_real()?, &b.detach().to_real()?];
+    let outputs = [(dtype.real(), b.shape())];
+    let x = Tensor::host(
+        "solve_triangular",
+        triangle_read,
+        &inputs,
+        &outputs,
+        |&triangle, inputs, outputs| match inputs[0].dtype {
+            DType::F64 => substitute(triangular::solve_f64, triangle, inputs, &mut outputs[0]),
+            _ => substitute(triangular::solve_f32, triangle, inputs, &mut outputs[0]),
+        },
+    )?;
+    let x = x[0].cast(dtype)?;
     Ok(x.with_gradient(&[a, b], Keep::Only(&[0, 2]), move |call| {
         let of_b = solve_triangular(&call.input(0).t()?, &call.grad(0)?, !lower)?;
         Ok(grads![call.if_needed(0, || triangle(&of_b.matmul(&call.output(0).t()?)?, lower)?.scale(-1.0))?, of_b])
     }))
+}
+
+fn substitute<T: Element>(
+    kernel: fn(&[T], usize, Triangle, &mut [T]) -> remx_kernels::Result,
+    triangle: Triangle,
+    inputs: &[Operand],
+    out: &mut Output,
+) -> Result {
+    let [a, b] = [0, 1].map(|input| inputs[input].values::<T>());
+    let side = inputs[0].row_len();
+    let len = side * inputs[1].row_len();
+    let out = Disjoint::new(out.values::<T>());
+    for_each_in_batch(b.len() / len, side * side + len, |at| {
+        // SAFETY: each solution belongs to one task.
+        let x = unsafe { out.slice(at * len, len) };
+        x.copy_from_slice(&b[at * len..][..len]);
+        Ok(kernel(&a[at * side * side..][..side * side], side, triangle, x)?)
+    })
 }
 
 /// The `X` with `A · X = B`.
@@ -112,11 +152,21 @@ enum Singular {
 fn solve_or(a: &Tensor, b: &Tensor, singular: Singular) -> Result<Tensor> {
     let dims = solution_dims(a, b)?;
     let [x] = for_each_matrix("solve", singular, [a, b], [&dims], |singular, [a, b], [x]| {
-        let outcome = remx_factor::solve(a, b, x);
-        match singular {
-            Singular::Raise => outcome,
-            Singular::Zeros => Ok(()),
+        let Some(lu) = Lu::of(a) else {
+            return match singular {
+                Singular::Raise => Err("is singular"),
+                Singular::Zeros => Ok(()),
+            };
+        };
+        let width = b.values.len() / b.rows;
+        for (row, &source) in x.chunks_mut(width.max(1)).zip(&lu.order) {
+            row.copy_from_slice(&b.values[source * width..][..width]);
         }
+        let substitute = |triangle| triangular::solve_f64(&lu.factors, a.rows, triangle, x);
+        [Triangle::UnitLower, Triangle::Upper]
+            .into_iter()
+            .try_for_each(substitute)
+            .map_err(|_| "does not fit in memory")
     })?;
     Ok(x.with_gradient(&[a, b], Keep::Only(&[0, 2]), move |call| {
         let of_b = solve_or(&call.input(0).t()?, &call.grad(0)?, singular)?;

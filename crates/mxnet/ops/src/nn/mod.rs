@@ -6,6 +6,7 @@ pub(crate) mod convolution;
 mod ctc;
 pub(crate) mod dense;
 pub(crate) mod dropout;
+mod local_response;
 pub(crate) mod loss;
 pub(crate) mod normalization;
 mod patches;

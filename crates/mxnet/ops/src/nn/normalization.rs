@@ -20,7 +20,7 @@ fn scaled_and_shifted(facts: &mut Facts, len: Option<usize>) -> Result {
 }
 
 /// Fails unless the data has examples, channels, and at least one more axis.
-fn check_image(x: &Tensor) -> Result {
+pub(super) fn check_image(x: &Tensor) -> Result {
     ensure!(x.rank() >= 3, "data has shape {}, but needs at least 3 dimensions", Tuple(x.shape()));
     Ok(())
 }
@@ -163,44 +163,6 @@ impl Operator for L2Normalization {
         };
         let [squares] = sum_many([x], &x.reduced_shape(&axes), |[x]| [x.square()])?;
         Ok(x.div(&squares.map(|sum| (sum + self.eps).sqrt())?)?.into())
-    }
-
-    fn infer(&self, facts: &mut Facts) -> Result {
-        facts.all_same()
-    }
-}
-
-/// Local response normalisation: `x / (knorm + alpha * m) ** beta`, where `m` is the mean square of nearby channels.
-#[derive(Attrs)]
-#[op("LRN", inputs(data), saved_outputs = 2)]
-struct LocalResponse {
-    /// The weight of the mean square.
-    #[attr(default = 1e-4)]
-    alpha: f64,
-    /// The power.
-    #[attr(default = 0.75)]
-    beta: f64,
-    /// The constant term.
-    #[attr(default = 2.0)]
-    knorm: f64,
-    /// The number of channels in a window, which is odd. Those beyond the ends count as zeros.
-    nsize: usize,
-}
-
-impl Operator for LocalResponse {
-    fn lower(&self, args: &Args) -> Result<Outputs> {
-        ensure!(self.nsize % 2 == 1, "nsize is {}, but needs to be odd", self.nsize);
-        check_image(&args[0])?;
-        let x = args[0].move_axis(1, args[0].rank() - 1)?;
-        let last = args[0].rank() - 1;
-        let channels = x.shape()[last];
-        let reach = channels.min(self.nsize / 2);
-        let margin = Tensor::zeros(x.dtype().real(), &[&x.shape()[..last], &[reach]].concat())?;
-        let squares = Tensor::concat(&[margin.clone(), x.to_real()?.map(|x| x.square())?, margin], last)?;
-        let shifted = |by| squares.narrow(last, by, channels);
-        let sums = (1..=2 * reach).try_fold(shifted(0)?, |sums, by| sums.add(&shifted(by)?))?;
-        let weight = self.alpha / self.nsize as f64;
-        Ok(x.zip(&sums, |x, sum| x * (self.knorm + sum * weight).pow(-self.beta))?.move_axis(last, 1)?.into())
     }
 
     fn infer(&self, facts: &mut Facts) -> Result {

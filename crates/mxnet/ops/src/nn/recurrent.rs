@@ -1,10 +1,11 @@
 //! The fused recurrent layers.
 //!
 //! Only the GEMM with the previous state runs step by step. The GEMM with the inputs, and the gradient of every
-//! weight, are each one GEMM over the whole sequence.
+//! weight, are each one GEMM over the whole sequence. Small steps that need no gradient run as one loop on the CPU.
 
 use std::sync::{Arc, OnceLock};
 
+use remx_kernels::recurrent;
 use remx_tensor::ir::composite::{Gates, RnnCell};
 
 use super::dropout::dropout;
@@ -200,6 +201,41 @@ impl Rnn {
         }
     }
 
+    /// Whether [`Self::sweep_in_one_loop`] applies, and launching each step's kernels would take longer than they run.
+    fn runs_as_one_loop(&self, of_inputs: &Tensor, weights: &Weights, states: &Tensors) -> bool {
+        const MAX_GATES: usize = 1 << 11;
+        let batch = states[0].shape()[0];
+        let is_small = batch == 1 || (batch * self.gate_units() <= MAX_GATES && self.state_size <= 128);
+        let clips = self.lstm_state_clip_min.is_some() || self.lstm_state_clip_max.is_some();
+        let is_plain = weights.projection.is_none() && !clips && of_inputs.dtype() == DType::F32;
+        let mut operands = [of_inputs, &weights.state, &weights.state_bias].into_iter().chain(states);
+        let is_for_cpu = placement::current().is_cpu() && (!trace::is_active() || trace::keeps_composites());
+        is_small && is_plain && is_for_cpu && !operands.any(Tensor::requires_grad)
+    }
+
+    /// [`Self::sweep`] as a host step, from the projections of the inputs. It has no gradient.
+    fn sweep_in_one_loop(
+        &self,
+        of_inputs: &Tensor,
+        weights: &Weights,
+        states: &mut Tensors,
+        backwards: bool,
+    ) -> Result<Tensor> {
+        let [steps, batch, _] = of_inputs.dims("data")?;
+        let gates = match self.mode {
+            Cell::RnnRelu => recurrent::Gates::Relu,
+            Cell::RnnTanh => recurrent::Gates::Tanh,
+            Cell::Lstm => recurrent::Gates::Lstm,
+            Cell::Gru => recurrent::Gates::Gru,
+        };
+        let shape = [steps, batch, self.state_size];
+        let inputs: Vec<_> = [of_inputs, &weights.state, &weights.state_bias].into_iter().chain(&*states).collect();
+        let mut outputs = vec![(DType::F32, &shape[1..]); states.len()];
+        outputs.push((DType::F32, &shape[..]));
+        *states = Tensor::host("rnn_layer", (gates, backwards), &inputs, &outputs, run_steps)?;
+        Ok(states.remove(self.states()))
+    }
+
     /// Runs one layer in one direction. `running` says which sequences have not ended at each step.
     fn sweep(
         &self,
@@ -214,6 +250,9 @@ impl Rnn {
             return Tensor::zeros(x.dtype(), &[steps, batch, self.width()]);
         }
         let of_inputs = x.merge_axes(0..2)?.linear(&weights.input, Some(&weights.input_bias))?;
+        if running.is_none() && self.runs_as_one_loop(&of_inputs, weights, states) {
+            return self.sweep_in_one_loop(&of_inputs.replace_axes(0..1, &[steps, batch])?, weights, states, backwards);
+        }
         let of_inputs = of_inputs.split(0, vec![batch; steps])?;
         let mut recurrence = Stepwise::new(&weights.state, Some(&weights.state_bias), steps, batch)?;
         let projection = weights.projection.as_ref().map(|weight| Stepwise::new(weight, None, steps, batch));
@@ -238,6 +277,33 @@ impl Rnn {
         let y = Tensor::concat(&outputs, 0)?.replace_axes(0..1, &[steps, batch])?;
         running.map_or(Ok(y.clone()), |running| y.zip(running, |y, running| running.select(y, 0.0)))
     }
+}
+
+/// Takes the projections of the inputs, the weight and the bias for the state, and the states. Gives the last states,
+/// and then the output of every step.
+fn run_steps(&(gates, backwards): &(recurrent::Gates, bool), inputs: &[Operand], outputs: &mut [Output]) -> Result {
+    let [steps, batch, units] = std::array::from_fn(|axis| inputs[0].shape()[axis]);
+    let (states, y) = outputs.split_at_mut(outputs.len() - 1);
+    for (state, first) in states.iter_mut().zip(&inputs[3..]) {
+        state.values::<f32>().copy_from_slice(first.values());
+    }
+    let (hidden, memory) = states.split_at_mut(1);
+    let mut cell = recurrent::Cell {
+        gates,
+        weight: inputs[1].values(),
+        bias: inputs[2].values(),
+        hidden: hidden[0].values(),
+        memory: memory.first_mut().map(Output::values).unwrap_or_default(),
+        scratch: &mut fallible::filled(0.0, batch * units)?,
+    };
+    let of_inputs = inputs[0].values::<f32>();
+    let y = y[0].values::<f32>();
+    for step in (0..steps).map(|count| if backwards { steps - 1 - count } else { count }) {
+        interrupt::check()?;
+        cell.step(&of_inputs[step * batch * units..][..batch * units])?;
+        y[step * cell.hidden.len()..][..cell.hidden.len()].copy_from_slice(cell.hidden);
+    }
+    Ok(())
 }
 
 impl Operator for Rnn {

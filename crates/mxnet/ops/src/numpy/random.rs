@@ -263,7 +263,7 @@ impl Operator for Choice {
         let drawn = match (weights, self.replace) {
             _ if count == 0 => Tensor::iota(0)?,
             (None, true) => samplers::integers(0, len as i64, &[count])?,
-            (None, false) => samplers::permutation(len)?.narrow(0, 0, count)?,
+            (None, false) => samplers::distinct(len, count)?,
             (Some(weights), true) => samplers::categorical(weights, count)?,
             // Each position waits for a time that is exponential at its own rate, and the first to arrive win.
             (Some(weights), false) => {

@@ -94,12 +94,17 @@ impl Operator for Unique {
             _ => rows.to_vec()?,
         };
         let row = |&at: &i64| &keys[at as usize * width..][..width];
-        let mut order = fallible::collect(0..len as i64)?;
-        order.sort_unstable_by_key(|at| (row(at), *at));
+        let order: Vec<i64> = if width == 1 {
+            rows.argsort(0, false, len)?.to_vec()?
+        } else {
+            let mut order = fallible::collect(0..len as i64)?;
+            order.sort_unstable_by_key(|at| (row(at), *at));
+            order
+        };
         let mut first = Vec::new();
         let mut inverse = fallible::filled(0, len)?;
         let mut counts = Vec::new();
-        for equals in order.chunk_by(|a, b| row(a) == row(b)) {
+        for equals in order.chunk_by(|a, b| row(a).iter().eq(row(b))) {
             equals.iter().for_each(|&at| inverse[at as usize] = first.len() as i64);
             fallible::push(&mut first, equals[0])?;
             fallible::push(&mut counts, equals.len() as i64)?;

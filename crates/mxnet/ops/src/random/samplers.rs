@@ -1,8 +1,10 @@
 //! Random numbers as tensors. Each call takes one key, and each element a stream of its own under that key, so that a
 //! result depends neither on the threads nor on whether it was compiled. No gradient flows through any of them.
 
+use std::collections::HashMap;
 use std::f64::consts::TAU;
 use std::fmt::Debug;
+use std::ops::Range;
 
 use remx_kernels::philox;
 use remx_kernels::pool::{self, GRAIN};
@@ -16,7 +18,9 @@ use crate::prelude::*;
 pub(crate) struct Stream {
     key: [u64; 2],
     position: u64,
-    spare: Option<u64>,
+    /// The words at the last position, and how many of them have been used.
+    words: [u32; 4],
+    used: usize,
 }
 
 impl Stream {
@@ -25,18 +29,33 @@ impl Stream {
 
     /// The stream of one element under a key from [`random::key`].
     pub(crate) fn new(key: &[u64], element: usize) -> Self {
-        Self { key: [key[0], key[1]], position: element as u64, spare: None }
+        Self { key: [key[0], key[1]], position: element as u64, words: [0; 4], used: 4 }
+    }
+
+    /// Shows `visit` the stream of each of some elements. Their first bits are made together, which is faster.
+    fn for_each(key: &[u64], elements: Range<usize>, mut visit: impl FnMut(usize, &mut Self)) {
+        const BATCH: usize = 64;
+        let mut batch = [[0; 4]; BATCH];
+        for first in elements.clone().step_by(BATCH) {
+            let batch = &mut batch[..BATCH.min(elements.end - first)];
+            philox::fill(key[0], key[1], first as u64, batch);
+            for (element, &words) in (first..).zip(&*batch) {
+                let position = element as u64 + Self::STRIDE;
+                visit(element, &mut Self { key: [key[0], key[1]], position, words, used: 0 });
+            }
+        }
     }
 
     fn bits(&mut self) -> u64 {
-        self.spare.take().unwrap_or_else(|| {
-            let [a, b, c, d] = philox::bits(self.key[0], self.key[1], self.position).map(u64::from);
+        if self.used == self.words.len() {
+            self.words = philox::bits(self.key[0], self.key[1], self.position);
+            self.used = 0;
             // Carrying the overflow round keeps a very long stream from repeating.
             let (next, wrapped) = self.position.overflowing_add(Self::STRIDE);
             self.position = next + u64::from(wrapped) * (Self::STRIDE / 2 + 1);
-            self.spare = Some(c << 32 | d);
-            a << 32 | b
-        })
+        }
+        self.used += 2;
+        u64::from(self.words[self.used - 2]) << 32 | u64::from(self.words[self.used - 1])
     }
 
     /// Uniform between 0 and 1, and never either.
@@ -105,19 +124,22 @@ impl Stream {
         counts[shares.len()] = trials;
     }
 
-    /// Poisson: by counting arrivals for a small mean, and otherwise by Hörmann's transformed rejection (1993).
+    /// Poisson: by inversion for a small mean, and otherwise by Hörmann's transformed rejection (1993).
     pub(crate) fn poisson(&mut self, mean: f64) -> f64 {
         if mean < 0.0 || !mean.is_finite() {
             return if mean > 0.0 { mean } else { f64::NAN };
         }
         if mean < 10.0 {
-            let limit = (-mean).exp();
-            let mut product = 1.0;
-            let arrives = |_: &u32| {
-                product *= self.uniform();
-                product > limit
-            };
-            return (0..).take_while(arrives).count() as f64;
+            let mut rest = self.uniform();
+            let mut chance = (-mean).exp();
+            let mut count = 0.0;
+            // Rounding may leave a rest that the whole tail does not make up.
+            while rest > chance && chance > 1e-17 {
+                rest -= chance;
+                count += 1.0;
+                chance *= mean / count;
+            }
+            return count;
         }
         // The test below cancels terms of the size of the mean. Here that loses more than the normal limit does.
         if mean > 1e12 {
@@ -161,9 +183,10 @@ fn fill<A: Debug + Send + Sync + 'static, T: Element>(
             let inputs: Vec<_> = inputs[1..].iter().map(Operand::values).collect();
             let per_task = GRAIN / 32;
             pool::for_each_chunk(outputs[0].values::<T>(), per_task, |task, values| {
-                for (value, at) in values.iter_mut().zip(task * per_task..) {
-                    *value = (body.run)(&body.attrs, &mut Stream::new(key, at), at, &inputs);
-                }
+                let first = task * per_task;
+                Stream::for_each(key, first..first + values.len(), |at, stream| {
+                    values[at - first] = (body.run)(&body.attrs, stream, at, &inputs);
+                });
             });
             Ok(())
         })?;
@@ -205,13 +228,34 @@ pub(crate) fn permutation(len: usize) -> Result<Tensor> {
         Tensor::host("sample_permutation", (), &[&random::key()?], &[(DType::I64, &[len])], |(), inputs, outputs| {
             let key = inputs[0].values();
             let order = outputs[0].values::<i64>();
-            for at in 0..order.len() {
+            Stream::for_each(key, 0..order.len(), |at, stream| {
                 order[at] = at as i64;
-                order.swap(at, Stream::new(key, at).below(at as u64 + 1) as usize);
-            }
+                order.swap(at, stream.below(at as u64 + 1) as usize);
+            });
             Ok(())
         })?;
     Ok(order[0].clone())
+}
+
+/// `count` distinct `I64` numbers below `len`, in a random order, in time proportional to `count`.
+pub(crate) fn distinct(len: usize, count: usize) -> Result<Tensor> {
+    if count > len / 8 {
+        return permutation(len)?.narrow(0, 0, count);
+    }
+    let outputs = [(DType::I64, &[count][..])];
+    let drawn = Tensor::host("sample_distinct", len, &[&random::key()?], &outputs, |&len, inputs, outputs| {
+        let drawn = outputs[0].values::<i64>();
+        // The first steps of a shuffle, which notes only the numbers that have moved.
+        let mut moved = HashMap::new();
+        fallible::reserve_entries(&mut moved, drawn.len())?;
+        Stream::for_each(inputs[0].values(), 0..drawn.len(), |at, stream| {
+            let other = at + stream.below((len - at) as u64) as usize;
+            let displaced = moved.get(&at).copied().unwrap_or(at);
+            drawn[at] = moved.insert(other, displaced).unwrap_or(other) as i64;
+        });
+        Ok(())
+    })?;
+    Ok(drawn[0].clone())
 }
 
 /// Replaces the last axis, of weights, with `count` `I64` positions along it, drawn in proportion to the weights.

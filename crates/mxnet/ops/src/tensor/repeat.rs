@@ -119,7 +119,8 @@ impl Operator for Tile {
             Tuple(&self.reps)
         );
         let x = args[0].dense()?.replace_axes(0..0, &vec![1; self.reps.len().saturating_sub(args[0].rank())])?;
-        let mut counts = (x.rank() - self.reps.len()..).zip(&self.reps);
+        // From the last axis back, so that the larger copies move long rows.
+        let mut counts = (x.rank() - self.reps.len()..x.rank()).zip(&self.reps).rev();
         Ok(counts.try_fold(x, |x, (axis, &count)| repeat_beside(&x, axis, axis, count))?.into())
     }
 }

@@ -44,8 +44,13 @@ pub(crate) fn count_between(x: &Tensor, edges: &Tensor) -> Result<Tensor> {
         let edges = inputs[1].values::<f64>();
         let counts = outputs[0].values::<i64>();
         ensure!(edges.is_sorted(), "the edges of the bins need to rise");
-        for x in inputs[0].values::<f64>().iter().filter(|x| (edges[0]..=edges[count - 1]).contains(x)) {
-            counts[edges[1..count - 1].partition_point(|edge| edge <= x)] += 1;
+        let last = count - 2;
+        let bins_per_unit = (count - 1) as f64 / (edges[count - 1] - edges[0]);
+        for &x in inputs[0].values::<f64>().iter().filter(|x| (edges[0]..=edges[count - 1]).contains(x)) {
+            // Bins are mostly equal, which saves the search.
+            let guess = (((x - edges[0]) * bins_per_unit) as u32 as usize).min(last);
+            let is_right = edges[guess] <= x && x < edges[guess + 1];
+            counts[if is_right { guess } else { edges[1..=last].partition_point(|&edge| edge <= x) }] += 1;
         }
         Ok(())
     })?;

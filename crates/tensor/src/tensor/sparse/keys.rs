@@ -110,6 +110,9 @@ pub fn merged(mut a: &[i64], mut b: &[i64], either: bool) -> Result<Vec<i64>> {
 
 /// The position of each wanted key among rising ones, or -1. Wanted keys that rise too seldom need a search.
 pub fn places(keys: &[i64], wanted: &[i64]) -> Result<Vec<i64>> {
+    if keys.len() <= wanted.len() && wanted.is_sorted() {
+        return places_by_merging(keys, wanted);
+    }
     let mut next = 0;
     let place = |key: &i64| {
         let is_next = keys[..next].last().is_none_or(|last| last < key) && keys.get(next).is_none_or(|own| key <= own);
@@ -119,6 +122,20 @@ pub fn places(keys: &[i64], wanted: &[i64]) -> Result<Vec<i64>> {
         if found { at as i64 } else { -1 }
     };
     fallible::collect(wanted.iter().map(place))
+}
+
+/// [`places`] for rising keys on both sides. Which side is behind cannot be predicted, so nothing branches on it.
+fn places_by_merging(keys: &[i64], wanted: &[i64]) -> Result<Vec<i64>> {
+    let mut places = fallible::filled(-1, wanted.len())?;
+    let mut at = 0;
+    let mut next = 0;
+    while at < keys.len() && next < wanted.len() {
+        let is_behind = keys[at] < wanted[next];
+        places[next] = std::hint::select_unpredictable(keys[at] == wanted[next], at as i64, -1);
+        at += usize::from(is_behind);
+        next += usize::from(!is_behind);
+    }
+    Ok(places)
 }
 
 #[cfg(test)]
@@ -142,5 +159,6 @@ mod tests {
     #[test]
     fn a_missing_key_has_no_place() {
         assert_eq!(places(&[2, 3, 7], &[0, 2, 2, 4, 7, 9, 3]).unwrap(), [-1, 0, 0, -1, 2, -1, 1]);
+        assert_eq!(places(&[2, 3, 7], &[0, 2, 2, 4, 7, 9]).unwrap(), [-1, 0, 0, -1, 2, -1]);
     }
 }

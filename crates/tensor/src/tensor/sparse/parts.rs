@@ -260,10 +260,15 @@ impl Sparse {
         }
         let complete = !places.contains(&-1);
         let places = Tensor::vector(&places)?;
-        let values = self.values.take(0, &places, Bounds::Clip)?;
         if complete {
-            return Ok(values);
+            return self.values.take(0, &places, Bounds::Clip);
         }
+        if self.indices.size() <= keys.len() {
+            // A place of -1 wraps round to a last value of zero, which costs less than a pass over the result.
+            let zero = self.values.narrow(0, 0, 1)?.full_like(0_i64)?;
+            return Tensor::concat(&[self.values.clone(), zero], 0)?.take(0, &places, Bounds::Wrap);
+        }
+        let values = self.values.take(0, &places, Bounds::Clip)?;
         let stored = map_to(DType::Bool, [&places], |[place]| place.ge(0_i64))?.along(0, values.rank())?;
         values.zip(&stored, |value, stored| stored.select(value, 0_i64))
     }
