@@ -14,7 +14,7 @@ BUILT := .venv/built$(FEATURES:%=-%)
 SOURCES := $(shell find crates -name '*.rs' -o -name Cargo.toml) Cargo.toml Cargo.lock pyproject.toml
 FAULTS := $(filter-out %/test_large.py %/test_larger.py %/test_latency.py,$(wildcard tests/faults/test_*.py))
 
-.PHONY: demo test test-gpu miri check-gpu install-capi wheels lint stubs docs bench bench-gpu bench-zoo bench-scaling ecosystem recordings faults endurance fuzz
+.PHONY: demo test test-gpu miri check-gpu install-capi wheels lint stubs docs bench bench-gpu bench-zoo bench-cliffs bench-scaling ecosystem recordings faults endurance fuzz
 
 GPU_BUILT := $(BUILT) $(if $(filter cuda,$(BACKEND)),.venv/cuda)
 STANDIN := nvidia-smi -L >/dev/null 2>&1 || export REMX_CUDA_PATH=$$($(BIN)/python tests/gpu/standin/__init__.py)
@@ -94,6 +94,10 @@ bench-gpu: $(BUILT) .venv/cuda .venv-peers/built
 bench-zoo: $(BUILT) .venv-mxnet/built
 	$(BIN)/python bench/compare.py --remx $(BIN)/python --mxnet .venv-mxnet/bin/python --module zoo --floor 1.2 \
 		$$($(BIN)/python bench/zoo.py)
+
+# `make bench-cliffs WORKLOADS="topk dot"` runs only the cases with those words in their names.
+bench-cliffs: $(BUILT) .venv-mxnet/built
+	$(BIN)/python bench/cliffs.py --mxnet .venv-mxnet/bin/python $(WORKLOADS)
 
 bench-scaling: $(BUILT)
 	$(BIN)/python bench/scaling.py

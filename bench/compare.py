@@ -29,6 +29,7 @@ FLOORS = {
     "resnet18_train": 1.4,
     "lstm_train": 1.3,
     "mlp_train_eager": 2.0,
+    "transformer_decode": 1.0,
     "recommender_train": 2.5,
     "small_ops_x1000": 2.0,
     "jpeg_pipeline": 1.8,

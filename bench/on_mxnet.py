@@ -73,6 +73,36 @@ class EncoderLayer(nn.HybridBlock):
         return self.norm2(x + self.narrow(F.LeakyReLU(self.widen(x), act_type="gelu")))
 
 
+class DecoderLayer(nn.HybridBlock):
+    """One token of width 512 attends to the keys and values so far, each of shape (8 heads, time, 64)."""
+
+    def __init__(self):
+        super().__init__()
+        self.qkv, self.project, self.widen, self.narrow = (nn.Dense(units) for units in (1536, 512, 2048, 512))
+        self.norm1, self.norm2 = nn.LayerNorm(), nn.LayerNorm()
+
+    def hybrid_forward(self, F, x, keys, values):
+        query, key, value = F.split(self.qkv(x).reshape((24, 1, 64)), 3, axis=0)
+        keys, values = F.concat(keys, key, dim=1), F.concat(values, value, dim=1)
+        weights = F.softmax(F.batch_dot(query, keys, transpose_b=True) / 8)
+        x = self.norm1(x + self.project(F.batch_dot(weights, values).reshape((1, 512))))
+        return self.norm2(x + self.narrow(F.relu(self.widen(x)))), keys, values
+
+
+class Decoder(nn.HybridBlock):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.score = nn.Embedding(data.VOCABULARY, 512), nn.Dense(data.VOCABULARY)
+        self.layers = Kit().chain([DecoderLayer() for _ in range(6)])
+
+    def hybrid_forward(self, F, token, *cache):
+        x, longer = self.embed(token), []
+        for at, layer in enumerate(self.layers):
+            x, *pair = layer(x, *cache[2 * at : 2 * at + 2])
+            longer += pair
+        return self.score(x), *longer
+
+
 def inference(net, inputs, static=True):
     """With MXNet's fastest CPU settings: static memory and oneDNN fusion."""
     net.initialize(Seeded())
@@ -122,6 +152,23 @@ def bert_infer():
 
 def changing_shapes_infer():
     return inference(nets.resnet18(Kit()), data.ever_new_sizes(), static=False)
+
+
+def transformer_decode():
+    """32 tokens, one at a time, after a prompt of 32. The tokens are given, so that a near tie cannot part two runs."""
+    net = Decoder()
+    net.initialize(Seeded())
+    net.hybridize(static_alloc=True)
+    prompt = [nd.array(data.normal(8, 32, 64, seed=seed)) for seed in range(12)]
+
+    def step():
+        cache = prompt
+        for token in data.integers(data.VOCABULARY, 32, 1):
+            scores, *cache = net(nd.array(token), *cache)
+            scores = scores.asnumpy()
+        return scores
+
+    return step
 
 
 def resnet18_train():

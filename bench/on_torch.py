@@ -96,6 +96,38 @@ def changing_shapes_infer(run=inference):
     return run(nets.resnet18(Kit(fold=True)), data.ever_new_sizes())
 
 
+class DecoderLayer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.qkv, self.project = nn.Linear(512, 1536), nn.Linear(512, 512)
+        self.widen, self.narrow = nn.Linear(512, 2048), nn.Linear(2048, 512)
+        self.norm1, self.norm2 = nn.LayerNorm(512), nn.LayerNorm(512)
+
+    def forward(self, x, keys, values):
+        query, key, value = self.qkv(x).view(3, 1, 8, 1, 64)
+        keys, values = torch.cat([keys, key], 2), torch.cat([values, value], 2)
+        x = self.norm1(x + self.project(functional.scaled_dot_product_attention(query, keys, values).view(1, 512)))
+        return self.norm2(x + self.narrow(self.widen(x).relu_())), keys, values
+
+
+def transformer_decode():
+    embed, score = nn.Embedding(data.VOCABULARY, 512), nn.Linear(512, data.VOCABULARY)
+    layers = [DecoderLayer() for _ in range(6)]
+    prompt = [torch.tensor(data.normal(1, 8, 32, 64, seed=seed)) for seed in range(12)]
+
+    @torch.inference_mode()
+    def step():
+        cache = list(prompt)
+        for token in data.integers(data.VOCABULARY, 32, 1):
+            x = embed(torch.from_numpy(token))
+            for at, layer in enumerate(layers):
+                x, cache[2 * at], cache[2 * at + 1] = layer(x, *cache[2 * at : 2 * at + 2])
+            scores = score(x).numpy()
+        return scores
+
+    return step
+
+
 def resnet18_train():
     batches = [(x, data.integers(1000, 16, seed=i)) for i, x in enumerate(data.pictures(16, 128))]
     return training(nets.resnet18(Kit(fold=False)), batches)
