@@ -73,6 +73,10 @@ fn absorb(gemm: &Node, map: &Node, input: usize) -> Option<Node> {
     let Primitive::Map(program, wide) = map.primitive()? else { return None };
     let [result] = &map.outputs[..] else { return None };
     let product = &gemm.outputs[0];
+    // All empty layouts match, so an empty operand would pass for a vector with an element for each channel.
+    if product.layout.size() == 0 {
+        return None;
+    }
     let seen = &map.inputs[input].layout;
     let is_in_step = seen.offset == 0 && seen.matches(&result.layout) && seen.size() == product.layout.size();
     let is_short = sums.epilogue.instructions.len() + program.instructions.len() <= MAX_INSTRUCTIONS;
