@@ -22,11 +22,13 @@ _GRAPH_ENDINGS = "-symbol.json", ".json"
 _INDEX_ENDING = ".safetensors.index.json"
 #: How MXNet's layers end the names of their parameters, for a graph that comes without any.
 _PARAMETER = re.compile(r"(weight|bias|gamma|beta|parameters|(moving|running)_(mean|var))$")
+#: The attribute of an input that came from ONNX, which is its position there.
+_ONNX_INPUT = "__onnx_input__"
 
 
 def add_model(parser: argparse.ArgumentParser, shape_help: str) -> None:
     parser.add_argument(
-        "model", metavar="MODEL", help="a checkpoint's prefix, either of its files, a .safetensors, or hf://OWNER/NAME"
+        "model", metavar="MODEL", help="a checkpoint's prefix or files, a .safetensors, an .onnx, or hf://OWNER/NAME"
     )
     parser.add_argument("--epoch", type=int, help="which of a prefix's parameter files to take (default: the last)")
     parser.add_argument(
@@ -78,6 +80,14 @@ def _nodes(graph: Any) -> list[dict[str, Any]]:
     return nodes
 
 
+def _read_onnx(path: Path, epoch: int | None) -> tuple[str, dict[str, Any], str]:
+    """The JSON of the imported graph, its parameters, and the program that wrote the file."""
+    if epoch is not None:
+        raise MXNetError(f"--epoch cannot choose a file, since '{path}' is one already")
+    graph, names, values, (producer, *_) = _core.load_onnx(path)
+    return graph.tojson(), dict(zip(names, values, strict=True)), producer or "an ONNX exporter"
+
+
 class Model:
     """A graph, parameters, or both. The graph is read as plain JSON first, so that it may hold unknown operators."""
 
@@ -85,11 +95,16 @@ class Model:
         self.name = options.model
         #: What a model from a hub says about its pictures and classes.
         self.card = None
+        #: The program that wrote an ONNX file.
+        self.producer = ""
         self.graph_file: Path | None
         self.parameter_file: Path | None
         if is_from_hub(options.model):
             self.graph_file = self.parameter_file = Path(options.model)
             self.text, self.parameters, self.card = read_from_hub(options)
+        elif self.name.lower().endswith(".onnx"):
+            self.graph_file = self.parameter_file = Path(_core.local_path(options.model))
+            self.text, self.parameters, self.producer = _read_onnx(self.graph_file, options.epoch)
         else:
             self.graph_file, self.parameter_file = _files(_core.local_path(options.model), options.epoch)
             self.parameters = load_parameters(self.parameter_file) if self.parameter_file else {}
@@ -107,7 +122,9 @@ class Model:
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise MXNetError(f"'{self.graph_file}' is not a symbol's JSON ({type(error).__name__}: {error})") from None
         self.variables = {node["name"]: node["attrs"] for node in self.nodes if node["op"] == "null"}
-        self.labels = labels(self.nodes) - set(self.parameters)
+        self.variables = dict(sorted(self.variables.items(), key=lambda item: item[1].get(_ONNX_INPUT, "").zfill(9)))
+        from_onnx = {name for name, attrs in self.variables.items() if _ONNX_INPUT in attrs}
+        self.labels = labels(self.nodes) - set(self.parameters) - from_onnx
         #: The variables that training fills.
         self.learnt = list(self.parameters if self.parameter_file else filter(_PARAMETER.search, self.variables))
         #: The variables that a user has to give.
@@ -140,6 +157,10 @@ class Model:
     def shapes(self, given: list[tuple[str, tuple[int, ...]]]) -> Shapes:
         """The shapes of the inputs, as far as the user gave them or the graph declares them."""
         declared = {name: re.findall(r"-?\d+", self.variables[name].get("__shape__", "")) for name in self.inputs}
+        for name, lens in declared.items():
+            # A dynamic batch leaves the shape of one example known.
+            if lens[:1] == ["-1"] and _ONNX_INPUT in self.variables[name]:
+                lens[0] = "1"
         whole = {name: tuple(map(int, lens)) for name, lens in declared.items() if lens and min(map(int, lens)) > 0}
         return whole | {self.variable(name): shape for name, shape in given}
 

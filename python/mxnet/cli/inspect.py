@@ -89,7 +89,8 @@ def describe(model: Model, given: Shapes) -> dict[str, Any]:
     return {
         "graph_file": model.graph_file and str(model.graph_file),
         "parameter_file": model.parameter_file and str(model.parameter_file),
-        "release": _release(model.version) if model.graph_file else None,
+        "release": _release(model.version) if model.graph_file and not model.producer else None,
+        "producer": model.producer or None,
         "inputs": shaped(model.inputs),
         "labels": shaped(sorted(model.labels)),
         "outputs": shaped(outputs),
@@ -115,7 +116,7 @@ def _show(report: dict[str, Any]) -> None:
     facts = {
         "Graph": report["graph_file"] or "none found",
         "Weights": report["parameter_file"] or "none found",
-        "Written by": report["release"] and f"MXNet {report['release']}",
+        "Written by": f"MXNet {report['release']}" if report["release"] else report["producer"],
         **{key.title(): listed(key) for key in ("inputs", "labels", "outputs")},
         "Parameters": f"{report['parameter_count']:,}",
         "Missing operators": report["graph_file"] and (", ".join(report["missing_operators"]) or "none"),

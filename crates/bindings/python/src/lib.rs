@@ -20,6 +20,7 @@ mod graph;
 mod hooks;
 mod kvstore;
 mod nccl;
+mod onnx_import;
 mod profiler;
 mod recent;
 mod remote;
@@ -50,6 +51,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     cuda_arrays::register(module)?;
     data::register(module)?;
     deploy::register(module)?;
+    onnx_import::register(module)?;
     dlpack::register(module)?;
     engine::register(module)?;
     gpu::register(module)?;
