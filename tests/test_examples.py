@@ -7,6 +7,7 @@ from pathlib import Path
 
 import mxnet as mx
 import numpy as np
+from deploy.onnx_models import transformer
 from PIL import Image
 
 
@@ -44,3 +45,18 @@ def test_fine_tuning_tells_colours_apart(tmp_path):
     assert figures("fine_tune", tmp_path / "pictures", *options, "--out", tmp_path)[-1] > 0.9
     tuned = mx.gluon.SymbolBlock.imports(tmp_path / "tuned-symbol.json", "data", tmp_path / "tuned-0000.params")
     assert tuned(mx.nd.ones((1, 3, 64, 64))).shape == (1, 3)
+
+
+def test_an_imported_transformer_learns_to_tell_words_apart(tmp_path):
+    letters = "abcdefghijklmnop"
+    (tmp_path / "vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", *letters]))
+    (tmp_path / "model.onnx").write_bytes(transformer().SerializeToString())
+    rng = np.random.RandomState(0)
+    for first in range(4):
+        lines = [" ".join(rng.choice(list(letters[first::4]), rng.randint(1, 6))) for _ in range(60)]
+        (tmp_path / f"class{first}.txt").write_text("\n".join(lines))
+    options = "--model", tmp_path / "model.onnx", tmp_path / "vocab.txt", "--rate", 0.01, "--epochs", 8
+    assert figures("fine_tune_onnx", *sorted(tmp_path.glob("class*")), *options, "--out", tmp_path)[-1] > 0.95
+    files = tmp_path / "classifier-symbol.json", "data", tmp_path / "classifier-0000.params"
+    tokens = mx.nd.array([[2, 4 + first, 8 + first, 3] for first in range(4)], dtype="int64")
+    assert mx.gluon.SymbolBlock.imports(*files)(tokens).argmax(1).asnumpy().tolist() == [0, 1, 2, 3]
