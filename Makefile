@@ -107,6 +107,11 @@ ecosystem: $(BUILT) .venv-mxnet/built .venv-ecosystem/built
 	for check in tests/ecosystem/check_*.py; do PYTHONPATH=python .venv-ecosystem/bin/python -m mxnet.cli run $$check || exit; done
 	MXNET_PYTHON=.venv-mxnet/bin/python $(BIN)/pytest -q tests/training/test_opened_by_mxnet.py
 
+# The importer on the node tests of the `onnx` package.
+.PHONY: onnx-nodes
+onnx-nodes: $(BUILT)
+	$(BIN)/python tests/ecosystem/onnx_nodes.py
+
 # Weights from a hub give the outputs of the libraries that they were made for. It downloads three ResNets.
 .PHONY: pretrained
 pretrained: $(BUILT) .venv-peers/built

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import mxnet as mx
 import numpy as np
-from deploy.onnx_models import transformer
+import pytest
 from PIL import Image
 
 
@@ -50,7 +50,7 @@ def test_fine_tuning_tells_colours_apart(tmp_path):
 def test_an_imported_transformer_learns_to_tell_words_apart(tmp_path):
     letters = "abcdefghijklmnop"
     (tmp_path / "vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", *letters]))
-    (tmp_path / "model.onnx").write_bytes(transformer().SerializeToString())
+    (tmp_path / "model.onnx").write_bytes(pytest.importorskip("deploy.onnx_models").transformer().SerializeToString())
     rng = np.random.RandomState(0)
     for first in range(4):
         lines = [" ".join(rng.choice(list(letters[first::4]), rng.randint(1, 6))) for _ in range(60)]

@@ -1,8 +1,9 @@
 """Small ONNX models, written in ONNX's text form."""
 
 import numpy as np
-import onnx
-import onnx.parser
+import pytest
+
+onnx = pytest.importorskip("onnx")
 
 #: One layer of BERT as PyTorch spells it for operator set 13, with its arithmetic on shapes.
 TRANSFORMER = """

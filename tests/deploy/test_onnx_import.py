@@ -8,13 +8,13 @@ from pathlib import Path
 
 import mxnet as mx
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
 from deploy.onnx_models import TRANSFORMER, TRANSFORMER_WEIGHTS, model, transformer
 from mxnet.cli import main
 from mxnet.contrib.onnx import get_model_metadata, import_model, import_to_gluon
 from PIL import Image
+
+onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 
 
 @pytest.fixture
