@@ -84,7 +84,7 @@ pub fn forward<T: Real + Element>(images: &Operand, out: &mut Output) -> Result 
                 }
                 means.fill(T::zero());
                 pixels.chunks(depth).for_each(|pixel| add(means, pixel));
-                means.iter_mut().for_each(|mean| *mean = *mean / area);
+                means.iter_mut().for_each(|mean| *mean /= area);
             }
         }
         Ok(())
