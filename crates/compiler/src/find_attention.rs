@@ -32,6 +32,7 @@ pub fn find_attention(mut graph: Graph, supports: Supports) -> Graph {
 
 fn is_plain_gemm(node: &Node) -> bool {
     matches!(node.primitive(), Some(Primitive::Gemm(sums)) if sums.epilogue.is_identity())
+        && node.inputs[0].dtype.is_float()
 }
 
 fn is_softmax(node: &Node) -> bool {

@@ -8,8 +8,9 @@ use crate::{DType, Layout, Program, Shape};
 /// An operation that is not made of others.
 ///
 /// "Real" operands are all `F32` or all `F64`. "Wide" ones have a type that [`DType::widened`] gives. The two factors
-/// of a GEMM or a convolution have one floating-point type, of any width. Images are shaped batch × channels × one to
-/// three axes, and stored channels-last without gaps.
+/// of a GEMM or a convolution have one floating-point type, of any width. Or the first is `U8` or `I8` and without gaps,
+/// the second is `I8`, and a GEMM has no leading axes. Images are shaped batch × channels × one to three axes, and
+/// stored channels-last without gaps.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Primitive {
     /// Copies its input, broadcast, into the output's layout.
@@ -60,7 +61,7 @@ pub enum Primitive {
     /// From a convolution's input and the gradient of its output, that of its filter, stored with the taps outermost
     /// and the outputs innermost. The sums have the given type.
     ConvFilterGradient(Convolution, DType),
-    /// The sum or the maximum of each window of real images. Padding takes no part.
+    /// The sum or the maximum of each window of real images, or the maximum of `U8` or `I8` ones. Padding takes no part.
     Pool(Windows, Reducer),
     /// The gradient of `Pool`, from that of its output. A maximum also takes the input and the output.
     PoolGradient(Windows, Reducer),
@@ -171,7 +172,8 @@ pub struct Convolution {
 /// How a GEMM or a convolution sums, and what it does to each sum before storing it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Accumulator {
-    /// The type of the sums, which is real. The factors and the output may be narrower.
+    /// The type of the sums, which is real. The factors and the output may be narrower. Products of 8-bit integers are
+    /// summed exactly, and then given as `F32`, or as `I32` with no epilogue.
     pub dtype: DType,
     /// A program in that type. Its input 0 is the sum, and its input `i` is the node's input `1 + i`, broadcast.
     pub epilogue: Program,

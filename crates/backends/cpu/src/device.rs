@@ -7,6 +7,7 @@ use remx_ir::{Composite, DType, Node, Operation, Plan, Primitive, Result, Suppor
 use remx_kernels::{simd, softmax, spmm};
 use remx_runtime::{Buffer, Device, DeviceId, Executable, Operand, Output, PlanInterpreter};
 
+use crate::integer::{self, is_byte};
 use crate::widen::with_reals;
 use crate::{
     area, attention, cross_entropy, gemm, image, indexing, map, movement, normalize, optimizer, random, reduce, scan,
@@ -98,6 +99,9 @@ fn launch_primitive(primitive: &Primitive, inputs: &[Operand], outputs: &mut [Ou
         Gather(bounds) => indexing::gather(*bounds, &inputs[0], &inputs[1], &mut outputs[0])?,
         &Scatter { bounds, add, len } => indexing::scatter(bounds, add, len, inputs, &mut outputs[0])?,
         &CheckIndices { len, from_end } => indexing::check(len, from_end, inputs[0].values(), outputs[0].values())?,
+        Gemm(sums) if is_byte(inputs[0].dtype) => integer::gemm(sums, inputs, &mut outputs[0])?,
+        Conv(form, sums) if is_byte(inputs[0].dtype) => integer::conv(form, sums, inputs, &mut outputs[0])?,
+        Pool(windows, _) if is_byte(dtype) => integer::max_pool(windows, &inputs[0], &mut outputs[0]),
         Gemm(sums) => with_reals(
             inputs,
             outputs,

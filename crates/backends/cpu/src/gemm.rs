@@ -9,10 +9,15 @@ use remx_kernels::pool::{self, Disjoint, GRAIN};
 use remx_kernels::simd::Real;
 use remx_runtime::{Operand, Output};
 
+use crate::integer;
+
 /// Whether a primitive has no epilogue, or one of the form that the kernels have built in.
 pub fn accepts_epilogue(primitive: &Primitive, node: &Node) -> bool {
     let Some(sums) = primitive.accumulator() else { return true };
     let out = &node.outputs[0];
+    if integer::is_byte(node.inputs[0].dtype) {
+        return integer::accepts_epilogue(sums, node, primitive.channel_axis(out.shape().len()));
+    }
     let is_like_sums = |view: &View| view.dtype.is_float() && view.dtype.real() == sums.dtype;
     let layout_of = |input: usize| &node.inputs[1 + input].layout;
     node.inputs[2..].iter().chain([out]).all(is_like_sums)

@@ -11,7 +11,7 @@ use remx_runtime::{Operand, Output};
 use crate::gemm::epilogue;
 use crate::tuning::{self, Pass};
 
-fn windows(form: &[Window], input: &[usize], output: &[usize]) -> Windows {
+pub fn windows(form: &[Window], input: &[usize], output: &[usize]) -> Windows {
     let mut axes = [Axis::UNIT; 3];
     for (i, &Window { size, stride, dilation, pad }) in form.iter().enumerate() {
         axes[3 - form.len() + i] = Axis { input: input[2 + i], output: output[2 + i], size, stride, dilation, pad };
@@ -19,7 +19,7 @@ fn windows(form: &[Window], input: &[usize], output: &[usize]) -> Windows {
     Windows { batch: input[0], axes }
 }
 
-fn sizes(form: &Convolution, input: &[usize], output: &[usize]) -> Conv {
+pub fn sizes(form: &Convolution, input: &[usize], output: &[usize]) -> Conv {
     Conv {
         windows: windows(&form.windows, input, output),
         in_channels: input[1],
@@ -28,7 +28,7 @@ fn sizes(form: &Convolution, input: &[usize], output: &[usize]) -> Conv {
     }
 }
 
-fn filter<'a, T: Real>(weights: &Operand<'a>) -> Filter<'a, T> {
+pub fn filter<'a, T: Element>(weights: &Operand<'a>) -> Filter<'a, T> {
     let strides = &weights.layout.strides;
     let mut taps = [0; 3];
     taps[5 - strides.len()..].copy_from_slice(&strides[2..]);

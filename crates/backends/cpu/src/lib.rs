@@ -11,6 +11,7 @@ mod elementary;
 mod gemm;
 mod image;
 mod indexing;
+mod integer;
 mod interpreter;
 mod lanes;
 

@@ -147,5 +147,8 @@ fn store<T: Lane>(values: &[T], dtype: DType, bytes: &mut [u8]) {
     fn convert<T: Lane, To: Element>(values: &[T], to: &mut [To]) {
         to.iter_mut().zip(values).for_each(|(to, value)| *to = value.cast());
     }
+    if T::DTYPE == DType::F32 && crate::integer::is_byte(dtype) {
+        return remx_int8::truncate(bytemuck::cast_slice(values), bytes);
+    }
     with_element!(dtype, To => convert::<T, To>(values, bytemuck::cast_slice_mut(bytes)));
 }

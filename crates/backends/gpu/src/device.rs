@@ -83,6 +83,12 @@ impl Gpu {
     }
 }
 
+/// Whether this is a GEMM, a convolution or a pooling of 8-bit integers, for which only the host has exact kernels.
+fn is_left_to_host(operation: &Operation, first_input: DType) -> bool {
+    use Primitive::{Conv, Gemm, Pool};
+    !first_input.is_float() && matches!(operation, Operation::Primitive(Gemm(_) | Conv(..) | Pool(..)))
+}
+
 // SAFETY: each kernel writes the whole of its outputs, and is tested against a reference for all their elements. A
 // download that succeeds copies as many bytes as its slice has.
 unsafe impl Device for Gpu {
@@ -95,6 +101,9 @@ unsafe impl Device for Gpu {
     }
 
     fn supports(&self, node: &Node) -> Support {
+        if node.inputs.first().is_some_and(|first| is_left_to_host(&node.operation, first.dtype)) {
+            return Support::Host;
+        }
         let by_library = self.library.and_then(|library| library.supports(self.context, node));
         by_library.unwrap_or_else(|| kernels::supports(self.context, node))
     }
@@ -104,6 +113,9 @@ unsafe impl Device for Gpu {
     }
 
     fn launch(&'static self, operation: &Operation, inputs: &[Operand], outputs: &mut [Output]) -> Result<bool> {
+        if inputs.first().is_some_and(|first| is_left_to_host(operation, first.dtype)) {
+            return Ok(false);
+        }
         for output in outputs.iter_mut() {
             output.buffer.forget_derived();
         }

@@ -242,6 +242,7 @@ impl Exporter {
 
     /// An operand in the type of the sums, since ONNX has no accumulator.
     fn read_for(&mut self, sums: &Accumulator, part: &Part) -> Result<Value> {
+        ensure!(sums.dtype.is_float(), "exact int32 sums of 8-bit products cannot be exported");
         let value = self.read(part)?;
         Ok(self.graph.cast(&value, sums.dtype))
     }

@@ -11,7 +11,7 @@ use crate::grads;
 use crate::tape::Keep;
 
 impl Tensor {
-    fn channels_last(&self) -> Result<Self> {
+    pub(super) fn channels_last(&self) -> Result<Self> {
         self.arranged(Layout::channels_last(self.shape())?)
     }
 
@@ -33,7 +33,6 @@ impl Tensor {
 
     fn check_filter(&self, filter: &Self, form: &Convolution, channels: Option<usize>) -> Result {
         self.check_windows(&form.windows)?;
-        self.check_same_dtype(filter)?;
         let fits = filter.shape().iter().skip(2).eq(form.windows.iter().map(|window| &window.size))
             && form.groups > 0
             && filter.shape()[0].is_multiple_of(form.groups)
@@ -44,8 +43,8 @@ impl Tensor {
         Ok(())
     }
 
-    /// Convolves with a filter of outputs × inputs of a group × taps, and adds a bias. Both ends are padded alike.
-    pub fn conv(&self, filter: &Self, bias: Option<&Self>, form: &Convolution) -> Result<Self> {
+    /// The shape of a convolution's output, if the filter fits.
+    pub(super) fn conv_shape(&self, filter: &Self, form: &Convolution) -> Result<Shape> {
         self.check_filter(filter, form, filter.shape().get(1).and_then(|inputs| inputs.checked_mul(form.groups)))?;
         let mut shape = Shape::from_slice(&[self.shape()[0], filter.shape()[0]]);
         for (&len, window) in self.shape()[2..].iter().zip(&form.windows) {
@@ -54,6 +53,13 @@ impl Tensor {
             ensure!(span <= padded, "a kernel that spans {span} does not fit data of shape {}", Tuple(self.shape()));
             shape.push((padded - span) / window.stride + 1);
         }
+        Ok(shape)
+    }
+
+    /// Convolves with a filter of outputs × inputs of a group × taps, and adds a bias. Both ends are padded alike.
+    pub fn conv(&self, filter: &Self, bias: Option<&Self>, form: &Convolution) -> Result<Self> {
+        self.check_same_dtype(filter)?;
+        let shape = self.conv_shape(filter, form)?;
         if let Some(bias) = bias {
             self.check_same_dtype(bias)?;
         }
@@ -65,6 +71,7 @@ impl Tensor {
 
     /// The transpose of [`Self::conv`] with the same filter, into images of these lengths.
     pub fn conv_transpose(&self, filter: &Self, form: &Convolution, lens: &[usize]) -> Result<Self> {
+        self.check_same_dtype(filter)?;
         self.check_filter(filter, form, filter.shape().first().copied())?;
         let shape = [&[self.shape()[0], filter.shape()[1] * form.groups], lens].concat();
         input_gradient(&self.to_float()?, &filter.to_float()?, form, &shape)?.cast(self.dtype())
@@ -74,7 +81,8 @@ impl Tensor {
     pub fn pool(&self, how: Reducer, windows: &[Window], lens: &[usize]) -> Result<Self> {
         self.check_windows(windows)?;
         ensure!(matches!(how, Reducer::Sum | Reducer::Max), "pooling takes a sum or a maximum");
-        let x = self.to_real()?.channels_last()?;
+        let keeps_bytes = how == Reducer::Max && self.has_bytes() && !self.requires_grad();
+        let x = if keeps_bytes { self.channels_last() } else { self.to_real()?.channels_last() }?;
         let windows = Windows::from_slice(windows);
         let layout = Layout::channels_last(&[&self.shape()[..2], lens].concat())?;
         let y = Self::apply(Primitive::Pool(windows.clone(), how), &[&x], x.dtype(), layout)?;

@@ -5,6 +5,7 @@ mod devices;
 mod host;
 mod image;
 mod indexing;
+mod integer;
 mod matmul;
 mod pointwise;
 mod reduce;
