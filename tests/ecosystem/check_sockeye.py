@@ -8,9 +8,10 @@ from pathlib import Path
 
 import mxnet as mx
 import numpy as np
+import sockeye.quantize
 import sockeye.train
 import sockeye.translate
-from harness import check
+from harness import IS_REMX, check
 
 
 def from_numpy(self, name, array):
@@ -47,6 +48,27 @@ def main(folder):
     copies = [json.loads(line) for line in (folder / "copies").read_text().splitlines()]
     check("Sockeye's translations", [int(word) for copy in copies for word in [*copy["translation"].split(), -1]])
     check("Sockeye's scores", [copy["score"] for copy in copies])
+    if IS_REMX:
+        check_int8(folder, copies)
+
+
+def check_int8(folder, exact):
+    """MXNet's wheels have no intgemm, so the translations with `--dtype int8` are compared with those in float32."""
+    for annotate in (False, True):
+        if annotate:
+            run(sockeye.quantize, f"--model {folder}/model")
+        run(
+            sockeye.translate,
+            f"""--models {folder}/model --input {folder}/dev --output {folder}/int8 --use-cpu --quiet --beam-size 2
+            --batch-size 4 --output-type json --dtype int8""",
+        )
+        found = [json.loads(line) for line in (folder / "int8").read_text().splitlines()]
+        pairs = list(zip(found, exact, strict=True))
+        same = sum(ours["translation"] == theirs["translation"] for ours, theirs in pairs)
+        difference = max(abs(ours["score"] - theirs["score"]) for ours, theirs in pairs)
+        print(f"Sockeye in int8: {same} of {len(pairs)} translations are the same, with scores within {difference:.4f}")
+        # The two best translations of one sentence score within 0.002 of each other.
+        assert same >= len(pairs) - 1 and 0 < difference < 0.03
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ mod linalg;
 mod nn;
 mod numpy;
 mod optimizer;
+mod quantized;
 mod random;
 mod sparse;
 mod tensor;

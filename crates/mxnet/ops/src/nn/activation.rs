@@ -26,7 +26,7 @@ pub(crate) fn softrelu(x: Expr<'_>) -> Expr<'_> {
 /// Applies an activation function to each element.
 #[derive(Attrs)]
 #[op("Activation", alias = "_npx_activation", inputs(data))]
-struct Activation {
+pub(crate) struct Activation {
     /// The function. `softrelu` is `log(1 + exp(x))`, and `mish` is `x · tanh(softrelu(x))`.
     act_type: Function,
 }

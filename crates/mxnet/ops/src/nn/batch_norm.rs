@@ -5,7 +5,7 @@ use remx_tensor::operator::{Definition, InputInfo, Table, register};
 use crate::prelude::*;
 
 #[derive(Attrs)]
-struct Options {
+pub(crate) struct Options {
     /// Added to the variance.
     #[attr(default = 0.001)]
     eps: f64,

@@ -8,7 +8,7 @@ use crate::prelude::*;
 /// Slides filters over images of one to three dimensions, and adds a bias to each output channel.
 #[derive(Attrs)]
 #[op("Convolution", alias = "_npx_convolution", inputs(data, weight, bias(unless = self.no_bias)))]
-struct Convolution {
+pub(crate) struct Convolution {
     /// The size of a filter along each axis.
     kernel: Dims,
     /// The distance between windows. By default, 1.

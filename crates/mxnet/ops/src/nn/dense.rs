@@ -5,7 +5,7 @@ use crate::prelude::*;
 /// Applies a linear map, `y = x · weightᵀ + bias`.
 #[derive(Attrs)]
 #[op("FullyConnected", alias = "_npx_fully_connected", inputs(data, weight, bias(unless = self.no_bias)))]
-struct FullyConnected {
+pub(crate) struct FullyConnected {
     /// The number of output features.
     num_hidden: usize,
     /// Leave out the bias input.

@@ -1,7 +1,7 @@
 //! The layers of neural networks.
 
 pub(crate) mod activation;
-mod batch_norm;
+pub(crate) mod batch_norm;
 pub(crate) mod convolution;
 mod ctc;
 pub(crate) mod dense;

@@ -23,7 +23,7 @@ enum Convention {
 /// Summarises each window of images of one to three dimensions.
 #[derive(Attrs)]
 #[op("Pooling", alias = "_npx_pooling", inputs(data), saved_outputs = 1 + usize::from(self.saves_maxima()))]
-struct Pooling {
+pub(crate) struct Pooling {
     /// The size of a window along each axis.
     #[attr(default)]
     kernel: Dims,

@@ -7,7 +7,7 @@ use crate::sparse::{rows, sparse_or_dense};
 /// Joins arrays along one of their axes.
 #[derive(Attrs)]
 #[op("Concat", alias = "concat", inputs(arg(count = self.num_args)))]
-struct Concat {
+pub(crate) struct Concat {
     /// The number of arrays.
     num_args: usize,
     /// The axis, or `None` to flatten each array first.
