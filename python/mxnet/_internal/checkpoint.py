@@ -1,5 +1,6 @@
 """A trained model as a graph and its parameters, for the exporters and the `remx` command."""
 
+import json
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -41,6 +42,28 @@ def labels(nodes: list[dict[str, Any]]) -> set[str]:
     # A label may be reshaped on its way.
     needed = {at for at in otherwise if not nodes[at]["name"].endswith("label")}
     return {nodes[at]["name"] for at in (as_label | otherwise) - needed if nodes[at]["op"] == "null"}
+
+
+def complete_arguments(graph: Any, parameters: Mapping[str, Any], batch: Mapping[str, Any]) -> list:
+    """An array for each variable of a graph. Labels and first states that were not given are zeros."""
+    known = {**parameters, **batch}
+    names = graph.list_inputs()
+    given = {name: known[name] for name in names if name in known}
+    if len(given) < len(set(names)):
+        of_losses = labels(json.loads(graph.tojson())["nodes"])
+        shapes = graph.infer_shape_partial(**{name: value.shape for name, value in given.items()})[0]
+        types = graph.infer_type_partial(**{name: value.dtype for name, value in given.items()})[0]
+        for name, shape, dtype in zip(graph.list_arguments(), shapes, types, strict=True):
+            if name in given or not (name in of_losses or "begin_state" in name):
+                continue
+            if shape and min(shape) > 0:
+                given[name] = ndarray.zeros(shape, dtype=dtype)
+            elif name in of_losses:
+                # A language model flattens its labels, of which there is one for each token.
+                given[name] = ndarray.zeros(next(iter(batch.values())).shape)
+    if absent := [name for name in names if name not in given]:
+        raise MXNetError(f"'{absent[0]}' has no value, and is no label or first state whose shape follows")
+    return [given[name] for name in names]
 
 
 def save_safetensors(path: str | os.PathLike, graph: str, parameters: Mapping[str, Any]) -> None:

@@ -13,6 +13,7 @@ _COMMANDS = {
     "inspect": "show what a checkpoint holds, and whether remx can run it",
     "predict": "run a checkpoint on arrays, CSV files or pictures",
     "convert": "write a checkpoint as ONNX or safetensors, or either as a checkpoint",
+    "quantize": "turn a checkpoint into int8, and report its size, speed and agreement",
     "im2rec": "list pictures, or pack a list of them into RecordIO",
     "diagnose": "describe this installation and machine, and test them",
     "run": "run a Python program with the names that NumPy and Python have dropped",

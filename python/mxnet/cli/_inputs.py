@@ -1,4 +1,4 @@
-"""Reads the files that `remx predict` is given."""
+"""Reads the files that `remx predict` and `remx quantize` are given."""
 
 import argparse
 import contextlib
@@ -13,12 +13,33 @@ from typing import Any
 
 import numpy as np
 
-from .. import _core, image
+from .. import _core, image, ndarray
 from ..base import MXNetError
 from ._model import Model, Shapes
 
 _PICTURES = ".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".ppm", ".pgm"
 _TABLES = ".csv", ".tsv"
+ENDINGS = ".npy", ".npz", *_TABLES, *_PICTURES
+
+
+def numbers(text: str) -> list[float]:
+    return [float(number) for number in text.split(",")]
+
+
+def add_pixel_scaling(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--mean", type=numbers, metavar="R,G,B", help="subtract this from pixels, which run from 0 to 255"
+    )
+    parser.add_argument("--std", type=numbers, metavar="R,G,B", help="then divide them by this")
+
+
+def as_array(values: np.ndarray, dtype: np.dtype) -> Any:
+    """Whole numbers, such as the rows of a large embedding, stay as they are if the type would round them."""
+    converted = values.astype(dtype)
+    if dtype.kind != "f" and not np.array_equal(converted, values):
+        raise MXNetError(f"an input has values that its type, {dtype}, cannot hold")
+    exact = values.dtype.kind == "f" or np.array_equal(converted, values)
+    return ndarray.array(converted, dtype=dtype) if exact else ndarray.array(values, dtype=values.dtype)
 
 
 class Pictures:
@@ -109,8 +130,8 @@ def read_inputs(model: Model, shapes: Shapes, options: argparse.Namespace) -> di
         ending = Path(rest).suffix.lower()
         if not path.is_file():
             raise MXNetError(f"there is no file '{path}'")
-        if ending not in (".npy", ".npz", *_TABLES, *_PICTURES):
-            raise MXNetError(f"'{path}' needs to end in .npy, .npz, {', '.join(_TABLES + _PICTURES)}")
+        if ending not in ENDINGS:
+            raise MXNetError(f"'{path}' needs to end in {', '.join(ENDINGS)}")
         found: dict[str, Any] = {"": path} if ending in _PICTURES + _TABLES else _read_numpy(path)
         for key, value in found.items():
             # A file that names no input goes to the first that has none yet.

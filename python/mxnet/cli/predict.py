@@ -7,18 +7,15 @@ from typing import Any
 import numpy as np
 
 from .. import _core, ndarray, util
+from .._internal.checkpoint import complete_arguments
 from ..base import MXNetError
-from ._inputs import Pictures, read_inputs
+from ._inputs import Pictures, add_pixel_scaling, as_array, read_inputs
 from ._model import Model, add_model
 from ._terminal import add_json, positive, print_json, print_table, printable, progress
 
 _PICTURES_AT_ONCE = 32
 #: How many classes are printed for a picture, if they have names.
 _NAMED_CLASSES = 5
-
-
-def numbers(text: str) -> list[float]:
-    return [float(number) for number in text.split(",")]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,10 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--batch-size", type=positive, help="run this much of the first axis at a time (default: all, or 32 pictures)"
     )
-    parser.add_argument(
-        "--mean", type=numbers, metavar="R,G,B", help="subtract this from pixels, which run from 0 to 255"
-    )
-    parser.add_argument("--std", type=numbers, metavar="R,G,B", help="then divide them by this")
+    add_pixel_scaling(parser)
     parser.add_argument("--top", type=positive, metavar="K", help="print only the K best classes of each example")
     add_json(parser)
 
@@ -89,8 +83,10 @@ def _outputs(model: Model, inputs: dict[str, Any], batch_size: int | None) -> di
     compiled = _core.Compiled(model.symbol)
     results = []
     for start in progress(starts, len(starts), "batch"):
-        batch = {name: _array(value[start : start + step], model.dtype(name)) for name, value in inputs.items()}
-        results.append([output.asnumpy() for output in compiled(_arguments(model, batch))])
+        batch = {name: as_array(value[start : start + step], model.dtype(name)) for name, value in inputs.items()}
+        results.append(
+            [output.asnumpy() for output in compiled(complete_arguments(model.symbol, model.parameters, batch))]
+        )
     outputs = {}
     seen = Counter[str]()
     for name, parts in zip(model.symbol.list_outputs(), zip(*results, strict=True), strict=True):
@@ -99,32 +95,3 @@ def _outputs(model: Model, inputs: dict[str, Any], batch_size: int | None) -> di
         outputs[f"{name}_{seen[name]}" if seen[name] else name] = np.concatenate(parts) if len(parts) > 1 else parts[0]
         seen[name] += 1
     return outputs
-
-
-def _array(values: np.ndarray, dtype: np.dtype) -> Any:
-    """Whole numbers, such as the rows of a large embedding, stay as they are if the type would round them."""
-    converted = values.astype(dtype)
-    if dtype.kind != "f" and not np.array_equal(converted, values):
-        raise MXNetError(f"an input has values that its type, {dtype}, cannot hold")
-    exact = values.dtype.kind == "f" or np.array_equal(converted, values)
-    return ndarray.array(converted, dtype=dtype) if exact else ndarray.array(values, dtype=values.dtype)
-
-
-def _arguments(model: Model, batch: dict[str, Any]) -> list:
-    """An array for each variable. Labels and first states that were not given are zeros."""
-    graph = model.symbol
-    known = model.parameters | batch
-    names = graph.list_inputs()
-    given = {name: known[name] for name in names if name in known}
-    if len(given) < len(set(names)):
-        shapes = graph.infer_shape_partial(**{name: value.shape for name, value in given.items()})[0]
-        types = graph.infer_type_partial(**{name: value.dtype for name, value in given.items()})[0]
-        for name, shape, dtype in zip(graph.list_arguments(), shapes, types, strict=True):
-            if name not in given and shape and min(shape) > 0:
-                given[name] = ndarray.zeros(shape, dtype=dtype)
-            elif name not in given and name in model.labels:
-                # A language model flattens its labels, of which there is one for each token.
-                given[name] = ndarray.zeros(next(iter(batch.values())).shape)
-    if absent := [name for name in names if name not in given]:
-        raise MXNetError(f"'{absent[0]}' has no value, and its shape does not follow from the inputs")
-    return [given[name] for name in names]

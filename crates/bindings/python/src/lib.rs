@@ -22,6 +22,7 @@ mod kvstore;
 mod nccl;
 mod onnx_import;
 mod profiler;
+mod quantize;
 mod recent;
 mod remote;
 mod rtc;
@@ -60,6 +61,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     kvstore::register(module)?;
     nccl::register(module)?;
     profiler::register(module)?;
+    quantize::register(module)?;
     rtc::register(module)?;
     tracing::register(module)?;
     function::register(module)

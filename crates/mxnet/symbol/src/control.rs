@@ -9,7 +9,7 @@ use remx_tensor::{bail, ensure, interrupt};
 
 use crate::infer::Inferred;
 use crate::memo::Memo;
-use crate::{Graph, Symbol, compile};
+use crate::{Graph, Symbol, compile, onednn};
 
 #[derive(Attrs)]
 struct Foreach {
@@ -92,6 +92,9 @@ register!(Definition {
 /// The operator of this name that holds these graphs.
 pub fn nest(name: &str, attrs: Attrs, subgraphs: Vec<Symbol>) -> Result<Op> {
     Op::define_with(Definition::find(name)?, attrs, |attrs| {
+        if let (true, [body]) = (onednn::is_fused(name), &subgraphs[..]) {
+            return onednn::build(attrs, body);
+        }
         Ok(Box::new(match (name, &subgraphs[..]) {
             ("_foreach", [body]) => Nested::foreach(&Foreach::read(attrs)?, body)?,
             ("_while_loop", [cond, body]) => Nested::while_loop(&WhileLoop::read(attrs)?, cond, body)?,
@@ -104,7 +107,8 @@ pub fn nest(name: &str, attrs: Attrs, subgraphs: Vec<Symbol>) -> Result<Op> {
 
 /// The graphs that an operator holds.
 pub fn subgraphs(op: &Op) -> impl Iterator<Item = &Symbol> {
-    op.downcast::<Nested>().into_iter().flat_map(|nested| &nested.bodies).map(|body| &body.symbol)
+    let bodies = op.downcast::<Nested>().into_iter().flat_map(|nested| &nested.bodies);
+    bodies.map(|body| &body.symbol).chain(onednn::subgraph(op))
 }
 
 /// A graph, and which of the operator's inputs each of its variables is.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::symbol::USER_ATTRS;
-use crate::{Entry, Node, Symbol, control};
+use crate::{Entry, Node, Symbol, control, onednn};
 
 const VERSION: i64 = 10901;
 
@@ -208,7 +208,11 @@ impl SavedNode {
         let takes_none = Definition::find(name)?.attrs.is_some_and(<[_]>::is_empty);
         let own = if takes_none { Attrs::default() } else { attrs.iter().collect() };
         let subgraphs = self.subgraphs.into_iter().map(|graph| graph.load(file)).collect::<Result<Vec<_>>>()?;
-        let op = if subgraphs.is_empty() { Op::new(name, own) } else { control::nest(name, own, subgraphs) }?;
+        let op = match onednn::dequantize(name, &own, &inputs) {
+            Some(op) => op,
+            None if subgraphs.is_empty() => Op::new(name, own),
+            None => control::nest(name, own, subgraphs),
+        }?;
         file.outputs += op.outputs();
         ensure!(file.outputs <= most_outputs, "the outputs pass the limit of {most_outputs} for a file of this size");
         let ports = op.inputs();

@@ -13,6 +13,8 @@ mod infer;
 mod json;
 mod memo;
 mod monitor;
+mod onednn;
+pub mod quantize;
 mod storage;
 mod symbol;
 

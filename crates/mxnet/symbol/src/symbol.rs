@@ -262,7 +262,11 @@ impl Symbol {
     }
 
     /// Builds a new graph. `make` gives what stands for the outputs of a node, from what stands for its inputs.
-    fn rewrite(&self, nodes: Vec<Arc<Node>>, mut make: impl FnMut(&Arc<Node>, Vec<Entry>) -> Vec<Entry>) -> Self {
+    pub(crate) fn rewrite(
+        &self,
+        nodes: Vec<Arc<Node>>,
+        mut make: impl FnMut(&Arc<Node>, Vec<Entry>) -> Vec<Entry>,
+    ) -> Self {
         let mut made = FxHashMap::<usize, Vec<Entry>>::default();
         let find = |made: &FxHashMap<usize, Vec<Entry>>, entries: &[Entry]| {
             entries.iter().filter_map(|entry| Some(made.get(&entry.node.id())?[entry.output].clone())).collect()
