@@ -118,9 +118,10 @@ pretrained: $(BUILT) .venv-peers/built
 	.venv-peers/bin/pip install --quiet timm torchvision transformers requests
 	PYTHONPATH=python .venv-peers/bin/python tests/ecosystem/compare_pretrained.py
 
-# Asks MXNet 1.9.1 for the results that tests/training expects.
+# Asks MXNet 1.9.1 for the results that tests/training and tests/quantization expect.
 recordings: .venv-mxnet/built
 	.venv-mxnet/bin/python -m pytest -q tests/training
+	.venv-mxnet/bin/python tests/quantization/record.py
 
 # Every fault case, with those that are timed and those that need up to 17 GiB.
 faults: $(BUILT)
@@ -175,5 +176,5 @@ $(BIN)/python:
 
 .venv-peers/built:
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet torch onnxruntime onnx onnxscript numpy
+	.venv-peers/bin/pip install --quiet torch onnxruntime onnx onnxscript numpy openvino
 	touch $@

@@ -5,7 +5,9 @@ import re
 import sys
 
 NAMES = {"remx": "remx", "mxnet": "MXNet 1.9.1", "torch": "PyTorch", "onnxruntime": "ONNX Runtime"}
+NAMES |= {"compiled": "torch.compile", "openvino": "OpenVINO"}
 COLOURS = {"remx": "#c2410c", "mxnet": "#64748b", "torch": "#94a3b8", "onnxruntime": "#cbd5e1"}
+COLOURS |= {"compiled": "#a8a29e", "openvino": "#d6d3d1"}
 LEFT, LONGEST, BAR = 190, 400, 13
 
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time remx beside MXNet 1.9.1, PyTorch and ONNX Runtime, taking turns, on the same work.
+"""Time remx beside MXNet 1.9.1, PyTorch, ONNX Runtime and OpenVINO, taking turns, on the same work.
 
     compare.py --remx PYTHON --mxnet PYTHON --peers PYTHON [WORKLOAD...]
 
@@ -21,21 +21,25 @@ import time
 
 # The least speed-up over the fastest peer.
 FLOORS = {
-    "resnet50_infer": 1.05,
-    "resnet18_infer_batch16": 1.4,
-    "mobilenet_infer": 1.0,
+    "resnet50_infer": 1.3,
+    "resnet18_infer_batch16": 2.0,
+    "mobilenet_infer": 1.2,
     "bert_infer": 1.15,
-    "changing_shapes_infer": 1.1,
-    "resnet18_train": 1.4,
-    "lstm_train": 1.3,
+    "changing_shapes_infer": 1.5,
+    "resnet18_train": 2.2,
+    "lstm_train": 1.4,
     "mlp_train_eager": 2.0,
     "transformer_decode": 1.0,
     "recommender_train": 2.5,
-    "small_ops_x1000": 2.0,
-    "jpeg_pipeline": 1.8,
+    "small_ops_x1000": 3.0,
+    "jpeg_pipeline": 2.5,
+    "resnet50_infer_int8": 1.1,
+    "mobilenet_infer_int8": 1.1,
+    "bert_infer_int8": 1.1,
 }
 ROUNDS, ROUND_SECONDS = 5, 0.6
-TOLERANCE, JPEG_TOLERANCE = 2e-3, 1e-2  # of the largest value
+# Shares of the largest value, by the last word of a workload's name. MXNet's own int8 is up to 0.15 from its f32.
+TOLERANCE, TOLERANCES = 2e-3, {"pipeline": 1e-2, "int8": 0.2}
 
 
 def serve(module, workload):
@@ -93,7 +97,9 @@ def measure(workload, args):
         "remx": (args.remx, args.module),
         "mxnet": (args.mxnet, args.module),
         "torch": (args.peers, "on_torch"),
+        "compiled": (not args.no_compile and args.peers, "on_torch_compiled"),
         "onnxruntime": (args.peers, "on_onnxruntime"),
+        "openvino": (args.peers, "on_openvino"),
     }
     started = {name: Worker(*how, workload, args.threads) for name, how in wanted.items() if how[0]}
     workers = {name: worker for name, worker in started.items() if worker.first_results}
@@ -110,7 +116,7 @@ def measure(workload, args):
     if "remx" in ms and "mxnet" in ms:
         ours = ms.pop("remx")
         ratios = ms["mxnet"] / ours, min(ms.values()) / ours
-        tolerance = JPEG_TOLERANCE if workload == "jpeg_pipeline" else TOLERANCE
+        tolerance = TOLERANCES.get(workload.split("_")[-1], TOLERANCE)
         same = agree(workers["remx"].first_results, workers["mxnet"].first_results, tolerance)
         floor = args.floor or FLOORS[workload]
         holds = same and ratios[1] >= floor and workers["remx"].peak_mib <= workers["mxnet"].peak_mib
@@ -127,6 +133,7 @@ def main():
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(FLOORS))
     for name in ("remx", "mxnet", "peers"):
         parser.add_argument(f"--{name}", metavar="PYTHON")
+    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which is slow to start")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--floor", type=float, help="one floor for every workload")
     parser.add_argument("--module", default="on_mxnet", help="where the MXNet-API workloads are")

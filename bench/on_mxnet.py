@@ -1,5 +1,6 @@
 """The workloads through the MXNet API. Each returns a step: call it, get a NumPy result."""
 
+import functools
 import io
 import itertools
 import tempfile
@@ -112,6 +113,22 @@ def inference(net, inputs, static=True):
     return lambda: net(nd.array(next(inputs))).asnumpy()
 
 
+def int8_inference(net, inputs):
+    """Calibrated on the three inputs, with a scale for each output channel."""
+    from mxnet.contrib import quantization
+
+    net.initialize(Seeded())
+    samples = [nd.array(next(inputs)) for _ in range(3)]
+    net.hybridize()
+    net(samples[0])
+    calibration = mx.io.NDArrayIter(nd.concat(*samples, dim=0), batch_size=len(samples[0]))
+    net = quantization.quantize_net_v2(
+        net, quantize_mode="smart", quantize_granularity="channel-wise", calib_data=calibration, calib_mode="naive"
+    )
+    net.hybridize(static_alloc=True, static_shape=True)
+    return lambda: net(nd.array(next(inputs))).asnumpy()
+
+
 def training(net, batches, hybridize=True):
     net.initialize(Seeded())
     loss_of = gluon.loss.SoftmaxCrossEntropyLoss()
@@ -133,21 +150,26 @@ def training(net, batches, hybridize=True):
     return step
 
 
-def resnet50_infer():
-    return inference(nets.resnet50(Kit()), itertools.cycle(data.pictures(1)))
+def resnet50_infer(run=inference):
+    return run(nets.resnet50(Kit()), itertools.cycle(data.pictures(1)))
 
 
 def resnet18_infer_batch16():
     return inference(nets.resnet18(Kit()), itertools.cycle(data.pictures(16)))
 
 
-def mobilenet_infer():
-    return inference(nets.mobilenet_v2(Kit()), itertools.cycle(data.pictures(1)))
+def mobilenet_infer(run=inference):
+    return run(nets.mobilenet_v2(Kit()), itertools.cycle(data.pictures(1)))
 
 
-def bert_infer():
+def bert_infer(run=inference):
     tokens = [data.normal(128, 1, 768, seed=seed) for seed in range(3)]
-    return inference(Kit().chain([EncoderLayer() for _ in range(12)]), itertools.cycle(tokens))
+    return run(Kit().chain([EncoderLayer() for _ in range(12)]), itertools.cycle(tokens))
+
+
+resnet50_infer_int8 = functools.partial(resnet50_infer, int8_inference)
+mobilenet_infer_int8 = functools.partial(mobilenet_infer, int8_inference)
+bert_infer_int8 = functools.partial(bert_infer, int8_inference)
 
 
 def changing_shapes_infer():

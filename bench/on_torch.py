@@ -128,9 +128,9 @@ def transformer_decode():
     return step
 
 
-def resnet18_train():
+def resnet18_train(run=training):
     batches = [(x, data.integers(1000, 16, seed=i)) for i, x in enumerate(data.pictures(16, 128))]
-    return training(nets.resnet18(Kit(fold=False)), batches)
+    return run(nets.resnet18(Kit(fold=False)), batches)
 
 
 class LanguageModel(nn.Module):
