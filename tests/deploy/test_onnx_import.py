@@ -154,6 +154,19 @@ def test_nodes_give_onnx_runtimes_results(save, becomes, nodes, opset, shape, we
     assert_agrees(import_to_gluon(save(built)), built, normal(*shape))
 
 
+@pytest.mark.parametrize("left", ["uint8", "int8"])
+@pytest.mark.parametrize("right", ["uint8", "int8"])
+@pytest.mark.parametrize("zero_shapes", [((), ()), ((5,), (19,))])
+def test_products_of_bytes_are_exact(save, left, right, zero_shapes):
+    random = np.random.default_rng(0)
+    a, a_zero = (random.integers(0, 256, shape).astype(left) for shape in [(5, 301), zero_shapes[0]])
+    b, b_zero = (random.integers(0, 256, shape).astype(right) for shape in [(301, 19), zero_shapes[1]])
+    text = f"({left}[5, 301] a) => (int32[] y) {{ y = MatMulInteger(a, b, m, n) }}"
+    net = import_to_gluon(save(model(text, 13, b=b, m=a_zero, n=b_zero)))
+    wanted = (a.astype("int32") - np.reshape(a_zero, (-1, 1))) @ (b.astype("int32") - b_zero)
+    np.testing.assert_array_equal(net(*arrays([a])).asnumpy(), wanted, strict=True)
+
+
 def test_a_transformer_runs_at_any_size_and_is_saved_and_loaded(save, tmp_path):
     net = import_to_gluon(save(transformer()), mx.cpu())
     for batch, length in (1, 1), (2, 5), (3, 32):

@@ -131,10 +131,32 @@ fn centred(x: &Tensor, zero: Option<Tensor>) -> Result<Tensor> {
     zero.map_or_else(|| x.cast(DType::F64), |zero| map_to(DType::F64, [x, &zero], |[x, zero]| x - zero))
 }
 
+/// So many products of bytes cannot overflow `I32`.
+const MAX_EXACT_TERMS: usize = 1 << 16;
+
 fn integer_matmul([a, b]: [&Tensor; 2], zeros: [Option<&Tensor>; 2]) -> Result<Tensor> {
-    let a = centred(a, zeros[0].map(per_row).transpose()?)?;
-    let b = centred(b, zeros[1].map(single_or).transpose()?)?;
-    matmul(&a, &b, Tensor::matmul)?.cast(DType::I32)
+    let a_zero = zeros[0].map(per_row).transpose()?;
+    let b_zero = zeros[1].map(single_or).transpose()?;
+    if a.has_bytes() && b.has_bytes() && a.rank() >= 2 && b.rank() == 2 && b.shape()[0] <= MAX_EXACT_TERMS {
+        return byte_matmul([a, b], [a_zero, b_zero]);
+    }
+    matmul(&centred(a, a_zero)?, &centred(b, b_zero)?, Tensor::matmul)?.cast(DType::I32)
+}
+
+/// One GEMM of the bytes as they are. The zero points come off afterwards, through the sums of the rows and columns.
+fn byte_matmul([a, b]: [&Tensor; 2], zeros: [Option<Tensor>; 2]) -> Result<Tensor> {
+    let [a_zero, b_zero] = zeros.map(|zero| zero.map_or_else(|| Tensor::zeros(DType::I32, &[]), Ok));
+    let terms = b.shape()[0];
+    // The kernels take signed weights.
+    let shift: i64 = if b.dtype() == DType::U8 { 128 } else { 0 };
+    let weight = if shift == 0 { b.t()? } else { map_to(DType::I8, [&b.cast(DType::I32)?], |[b]| b - shift)?.t()? };
+    let sums = a.integer_linear(&weight, DType::I32)?;
+    let row_sums = a.cast(DType::I32)?.sum(&[a.rank() - 1])?;
+    let column_sums = Tensor::full(DType::U8, &[terms], 1)?.integer_linear(&weight, DType::I32)?;
+    let operands = [&sums, &row_sums, &column_sums, &a_zero?, &b_zero?];
+    map_to(DType::I32, operands, |[sum, row, column, a_zero, b_zero]| {
+        sum - a_zero * column - (b_zero - shift) * (row - a_zero * terms as i64)
+    })
 }
 
 fn integer_conv(form: &Conv, [x, weight]: [&Tensor; 2], zeros: [Option<&Tensor>; 2]) -> Result<Tensor> {
