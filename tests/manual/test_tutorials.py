@@ -16,7 +16,11 @@ def run(page, folder):
 
 @pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.stem)
 def test_a_tutorial_runs(page, tmp_path):
+    if "target/capi" in page.read_text() and not (HERE.parents[1] / "target/capi/lib").exists():
+        pytest.skip("run `make install-capi PREFIX=target/capi`")
     result = run(page, tmp_path)
+    if "DownloadError" in result.stderr:
+        pytest.skip("its model cannot be downloaded here")
     assert result.returncode == 0, result.stderr
 
 
