@@ -7,6 +7,7 @@ from builtins import bool as bool
 from collections.abc import Callable, Sequence
 from mxnet.context import Context
 from mxnet.ndarray.ndarray import NDArray
+from mxnet.numpy.statistics import UniqueAll, UniqueInverse
 from numpy import bool as bool, dtype as dtype, e as e, euler_gamma as euler_gamma, finfo as finfo, float16 as float16, float32 as float32, float64 as float64, iinfo as iinfo, inf as inf, int16 as int16, int32 as int32, int64 as int64, int8 as int8, pi as pi, ufunc as _np_ufunc, uint16 as uint16, uint32 as uint32, uint64 as uint64, uint8 as uint8
 from typing import Any
 NAN: float
@@ -61,6 +62,7 @@ def bitwise_right_shift(x1: Any, x2: Any, out: Any = None, **kwargs: Any) -> nda
 def bitwise_xor(x1: Any, x2: Any, out: Any = None, **kwargs: Any) -> ndarray: """The bits that differ, with broadcasting."""
 def blackman(M: int, dtype: Any = None, ctx: Context | None = None, *, device: Any = None) -> ndarray: """The Blackman window of `M` points."""
 bool_ = bool
+boolean_dtypes: Any
 def broadcast_arrays(*args: Any) -> list: """Each array, broadcast to the shape that they all have together."""
 def broadcast_to(array: Any, shape: Any) -> ndarray: """Repeats the elements along new leading axes, and along axes of length one."""
 def cbrt(x: Any, out: Any = None, **kwargs: Any) -> ndarray: """The cube root, element by element."""
@@ -103,6 +105,7 @@ def flatnonzero(a: Any) -> ndarray: """The row-major positions of the elements t
 def flip(m: Any, axis: Any = None, out: Any = None) -> ndarray: """Reverses the order of the elements along the given axes, or along all."""
 def fliplr(m: Any) -> ndarray: """Reverses the second axis."""
 def flipud(m: Any) -> ndarray: """Reverses the first axis."""
+floating_dtypes: Any
 def floor(x: Any, out: Any = None, **kwargs: Any) -> ndarray: """The integer below, element by element."""
 def floor_divide(x1: Any, x2: Any, out: Any = None, **kwargs: Any) -> ndarray: """The quotient, rounded down, with broadcasting."""
 def fmax(x1: Any, x2: Any, out: Any = None, **kwargs: Any) -> ndarray: """The larger, passing over NaN, with broadcasting."""
@@ -122,9 +125,10 @@ def hsplit(ary: Any, indices_or_sections: Any) -> list: """`split` along the sec
 def hstack(arrays: Sequence) -> ndarray: """Joins arrays along their second axis, or vectors end to end."""
 def hypot(x1: Any, x2: Any, out: Any = None, **kwargs: Any) -> ndarray: """The root of the sum of the squares, with broadcasting."""
 def identity(n: int, dtype: Any = None, ctx: Context | None = None, *, device: Any = None) -> ndarray: """A square matrix with ones on the main diagonal."""
-def indices(dimensions: Any, dtype: Any = ..., ctx: Context | None = None, *, device: Any = None) -> ndarray: """The coordinates of every point of a grid, along a new first axis."""
+def indices(dimensions: Any, dtype: Any = None, ctx: Context | None = None, *, device: Any = None) -> ndarray: """The coordinates of every point of a grid, along a new first axis. They are int32, or in MXNet 2.0 int64."""
 def inner(a: Any, b: Any) -> ndarray: """Sums products over the last axis of each."""
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> ndarray: """Inserts values along an axis, before a position, those of a slice, or several."""
+integer_dtypes: Any
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> ndarray: """The value at each `x` of the straight lines between the points `(xp, fp)`."""
 def invert(x: Any, out: Any = None, **kwargs: Any) -> ndarray: """Every bit inverted, element by element."""
 def isfinite(x: Any, out: Any = None, **kwargs: Any) -> ndarray: """Whether it is neither infinite nor NaN, element by element."""
@@ -171,6 +175,7 @@ class ndarray(NDArray):
     def __add__(self, x2: Any, out: Any = None, **kwargs: Any) -> ndarray: """The sum, with broadcasting."""
     def __and__(self, x2: Any, out: Any = None, **kwargs: Any) -> ndarray: """The bits that both have, with broadcasting."""
     def __array_function__(self, function: Callable, types: Any, args: tuple, kwargs: dict[str, Any]) -> ndarray: ...
+    def __array_namespace__(self, api_version: str | None = None) -> ndarray: ...
     def __array_ufunc__(self, ufunc: _np_ufunc, method: str, *inputs: Any, **kwargs: Any) -> ndarray: ...
     def __ceil__(self, out: Any = None, **kwargs: Any) -> ndarray: """The integer above, element by element."""
     def __contains__(self, value: Any) -> bool: ...
@@ -241,6 +246,7 @@ class ndarray(NDArray):
     def as_nd_ndarray(self) -> NDArray: """The same array as an older `NDArray`. The two share their elements and their history."""
     def as_np_ndarray(self) -> ndarray: """This very object."""
     def astype(self, dtype: Any, order: str = 'K', casting: str = 'unsafe', subok: bool = True, copy: bool = True) -> ndarray: """A copy with elements of another type; or without `copy`, the array itself if it has that type."""
+    def broadcast_to(self, shape: Any) -> ndarray: """Repeats the elements along new leading axes, and along axes of length one."""
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> ndarray: """Limits each element to a range."""
     def copy(self, order: str = 'C') -> ndarray: """A copy."""
     def copyto(self, other: Any) -> ndarray: """Copies into an array of the same shape, converting the elements, or to a context. Returns the copy."""
@@ -285,6 +291,7 @@ def negative(x: Any, out: Any = None, **kwargs: Any) -> ndarray: """The other si
 newaxis: None
 def nonzero(a: Any) -> Any: """For each axis, the coordinates of the elements that are not zero."""
 def not_equal(x1: Any, x2: Any, out: Any = None, **kwargs: Any) -> ndarray: """Whether they differ, with broadcasting."""
+numeric_dtypes: Any
 def ones(shape: Any, dtype: Any = None, order: str = 'C', ctx: Context | None = None, *, device: Any = None) -> ndarray: """An array of ones."""
 def ones_like(a: Any, dtype: Any = None, order: str = 'C', ctx: Context | None = None, out: Any = None, *, device: Any = None) -> ndarray: """Ones, with the shape of `a` and by default its type."""
 def outer(a: Any, b: Any) -> ndarray: """The matrix of the products of each element of `a` with each of `b`."""
@@ -345,6 +352,9 @@ def triu(m: Any, k: int = 0) -> ndarray: """Sets the elements below diagonal `k`
 def true_divide(x1: Any, x2: Any, out: Any = None, **kwargs: Any) -> ndarray: """The quotient, with broadcasting."""
 def trunc(x: Any, out: Any = None, **kwargs: Any) -> ndarray: """The integer towards zero, element by element."""
 def unique(ar: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False, axis: int | None = None) -> Any: """The distinct elements or slices in order; and if asked, their first positions, the inverse, and their counts."""
+def unique_all(x: Any) -> UniqueAll: """`unique`, with all that it can tell."""
+def unique_inverse(x: Any) -> UniqueInverse: """`unique`, with the inverse."""
+def unique_values(x: Any) -> ndarray: """The distinct elements, in order."""
 def unravel_index(indices: Any, shape: Any, order: str = 'C') -> Any: """For each axis of a shape, the coordinates of row-major positions."""
 def var(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: float = 0, keepdims: bool = False, *, correction: float = 0) -> ndarray: """The variance along the axes. The divisor is the number of elements less `ddof`, or less `correction`."""
 def vdot(a: Any, b: Any) -> ndarray: """The sum of the products of the elements in row-major order."""

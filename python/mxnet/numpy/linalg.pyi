@@ -5,6 +5,7 @@
 from mxnet.numpy import ndarray
 from numpy.linalg import LinAlgError as LinAlgError
 from typing import Any
+def _triangle(UPLO: Any, upper: bool) -> str: """MXNet 2.0 has `upper` in the place of `UPLO`."""
 def cholesky(a: Any, upper: bool = False) -> ndarray: """The lower triangular `l` such that `a = l · lᵀ`, or its transpose."""
 def cross(a: Any, b: Any, axis: int = -1) -> ndarray: """The cross product of the vectors along an axis."""
 def det(a: Any) -> ndarray: """The determinant."""

@@ -5,13 +5,16 @@
 from mxnet._internal.hints import Bool, Float, NodeOptions
 from mxnet.symbol.symbol import Symbol
 from typing import Any, Unpack
+def binomial(n: Any = 1, p: Any = 0.5, shape: Any = ..., dtype: Any = ..., ctx: Any = None, out: Any = None, **kw: Any) -> Symbol: """Samples of how many of `n` trials succeed, each with probability `p`."""
+def binomial_like(data: Symbol | None = ..., n: Float = ..., p: Float = ..., name: str | None = ..., **kwargs: Unpack[NodeOptions]) -> Symbol: """Samples of how many of `n` trials succeed, as floating-point numbers. They have the shape and the type of an array."""
+def categorical(data: Any, shape: Any = ..., get_prob: bool = True, dtype: Any = 'int32', **kwargs: Any) -> Symbol: """Draws classes with the probabilities along the last axis, and with `get_prob` gives their log-probabilities."""
 def exponential(scale: Any = 1, shape: Any = ..., dtype: Any = ..., ctx: Any = None, out: Any = None, **kw: Any) -> Symbol: """Samples from an exponential distribution with mean `scale`."""
 def exponential_like(data: Symbol | None = ..., lam: Float = ..., name: str | None = ..., **kwargs: Unpack[NodeOptions]) -> Symbol: """Samples from an exponential distribution. They have the shape and the type of an array."""
 def gamma(alpha: Any = 1, beta: Any = 1, shape: Any = ..., dtype: Any = ..., ctx: Any = None, out: Any = None, **kw: Any) -> Symbol: """Samples from a gamma distribution with shape `alpha` and scale `beta`."""
 def gamma_like(data: Symbol | None = ..., alpha: Float = ..., beta: Float = ..., name: str | None = ..., **kwargs: Unpack[NodeOptions]) -> Symbol: """Samples from a gamma distribution. They have the shape and the type of an array."""
 def generalized_negative_binomial(mu: Any = 1, alpha: Any = 1, shape: Any = ..., dtype: Any = ..., ctx: Any = None, out: Any = None, **kw: Any) -> Symbol: """Samples from a negative binomial distribution with mean `mu` and variance `mu + alpha * mu**2`."""
 def generalized_negative_binomial_like(data: Symbol | None = ..., mu: Float = ..., alpha: Float = ..., name: str | None = ..., **kwargs: Unpack[NodeOptions]) -> Symbol: """Samples from a negative binomial distribution with mean `mu` and variance `mu + alpha · mu²`. They have the shape and the type of an array."""
-def multinomial(data: Any, shape: Any = ..., get_prob: bool = True, dtype: Any = 'int32', **kwargs: Any) -> Symbol: """Draws classes with the probabilities along the last axis, and with `get_prob` gives their log-probabilities."""
+def multinomial(data: Any, shape: Any = ..., get_prob: bool = True, dtype: Any = 'int32', **kwargs: Any) -> Symbol: """`categorical`. Given arrays `n` and `p`, as in MXNet 2.0, it counts each outcome of `n` trials."""
 def negative_binomial(k: Any = 1, p: Any = 1, shape: Any = ..., dtype: Any = ..., ctx: Any = None, out: Any = None, **kw: Any) -> Symbol: """Samples of how many trials fail before `k` have succeeded, each with probability `p`."""
 def negative_binomial_like(data: Symbol | None = ..., k: Float = ..., p: Float = ..., name: str | None = ..., **kwargs: Unpack[NodeOptions]) -> Symbol: """Samples of how many trials fail before `k` have succeeded, as floating-point numbers. They have the shape and the type of an array."""
 def normal(loc: Any = 0, scale: Any = 1, shape: Any = ..., dtype: Any = ..., ctx: Any = None, out: Any = None, **kw: Any) -> Symbol: """Samples from a normal distribution with mean `loc` and standard deviation `scale`."""
