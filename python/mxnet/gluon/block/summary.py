@@ -1,7 +1,6 @@
 """The table of layers that `Block.summary` shows: as text, or in a notebook as HTML."""
 
 import contextlib
-import html
 import sys
 from typing import Any, NamedTuple
 
@@ -67,6 +66,9 @@ def _as_text(rows: list[tuple], totals: list[str]) -> str:
 
 
 def _as_html(rows: list[tuple], totals: list[str]) -> str:
+    # Its table of entities takes half a megabyte, and every program that uses Gluon imports this module.
+    import html
+
     def line(tag: str, cells: tuple) -> str:
         return "<tr>" + "".join(f"<{tag}>{html.escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
 

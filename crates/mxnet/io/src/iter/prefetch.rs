@@ -130,7 +130,8 @@ impl Batches {
         let position = self.position.copy();
         let capacity = self.capacity;
         let filled = queue.clone();
-        thread::Builder::new().name("remx batches".into()).spawn(move || filled.fill(position, capacity))?;
+        let spawned = thread::Builder::new().name("remx batches".into()).spawn(move || filled.fill(position, capacity));
+        spawned.map_err(|error| invalid!("its thread did not start, for lack of memory or of threads: {error}"))?;
         self.producer = Some(Producer { queue: queue.clone(), process: process::id() });
         Ok(queue)
     }
