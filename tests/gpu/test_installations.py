@@ -143,7 +143,7 @@ def test_a_fault_on_the_card_raises_at_every_later_read(hybridized):
             try:
                 print(read())
             except mx.MXNetError as error:
-                print(error)
+                print(*str(error).splitlines())
         print(mx.nd.ones(2, mx.gpu(1)).sum().asscalar(), flush=True)
         os._exit(0)
     """
