@@ -167,6 +167,21 @@ def test_products_of_bytes_are_exact(save, left, right, zero_shapes):
     np.testing.assert_array_equal(net(*arrays([a])).asnumpy(), wanted, strict=True)
 
 
+@pytest.mark.parametrize(
+    "node",
+    [
+        "RandomNormalLike<seed=1.0>(x)",
+        "RandomUniformLike<seed=1.0>(x)",
+        "Bernoulli<seed=1.0>(x)",
+        "Dropout<seed=1>(x, p, on)",
+    ],
+)
+def test_a_seed_of_a_node_is_refused(save, node):
+    built = model(f"(float[4] x) => (float[] y) {{ y = {node} }}", 15, p=np.float32(0.5), on=np.bool_(True))
+    with pytest.raises(mx.MXNetError, match="its own seed"):
+        import_to_gluon(save(built))(mx.nd.ones(4)).asnumpy()
+
+
 def test_a_transformer_runs_at_any_size_and_is_saved_and_loaded(save, tmp_path):
     net = import_to_gluon(save(transformer()), mx.cpu())
     for batch, length in (1, 1), (2, 5), (3, 32):

@@ -1,6 +1,7 @@
 //! Operators that make tensors from shapes, numbers and chance.
 //!
-//! ONNX leaves the generator of random numbers to the runtime. Here it is the one that `mx.random.seed` sets.
+//! ONNX leaves the generator of random numbers to the runtime. Here it is the one that `mx.random.seed` sets, so a
+//! node that would draw with a seed of its own is refused.
 
 use remx_tensor::primitive::Distribution;
 
@@ -10,7 +11,7 @@ use super::prelude::*;
 operators! {
     Bernoulli "p -> dtype|p" Bernoulli Impure = Bernoulli::lower;
     ConstantOfShape "shape:value value?:fixed -> value|float32" Plain = |_, call| constant_of_shape(call);
-    Dropout "x ratio?:value training?:value -> x bool" Dropout Impure = |_, call| dropout(call);
+    Dropout "x ratio?:value training?:value -> x bool" Dropout Impure = dropout;
     EyeLike "x:shape -> dtype|x" Eye = Eye::lower;
     OneHot "indices depth:value values:fixed -> values" OneHot = OneHot::lower;
     RandomNormal "-> dtype|float32" Normal Impure = Normal::lower;
@@ -113,6 +114,11 @@ fn sample(call: &Call, of: Distribution, dtype: Option<DType>, shape: &[usize], 
     map_to(dtype, [&samples], |[sample]| line[0] + sample * line[1])
 }
 
+fn refuse_seed(seed: Option<f64>) -> Result {
+    ensure!(seed.is_none(), "a node cannot have its own seed. Remove that attribute, and call mx.random.seed");
+    Ok(())
+}
+
 #[derive(Attrs)]
 struct Normal {
     dtype: Option<DType>,
@@ -122,11 +128,12 @@ struct Normal {
     mean: f64,
     #[attr(default = 1.0)]
     scale: f64,
-    _seed: Hint,
+    seed: Option<f64>,
 }
 
 impl Normal {
     fn lower(&self, call: &Call) -> Result<Tensor> {
+        refuse_seed(self.seed)?;
         sample(call, Distribution::Normal, self.dtype, &self.shape, [self.mean, self.scale])
     }
 }
@@ -140,11 +147,12 @@ struct Uniform {
     low: f64,
     #[attr(default = 1.0)]
     high: f64,
-    _seed: Hint,
+    seed: Option<f64>,
 }
 
 impl Uniform {
     fn lower(&self, call: &Call) -> Result<Tensor> {
+        refuse_seed(self.seed)?;
         sample(call, Distribution::Uniform, self.dtype, &self.shape, [self.low, self.high - self.low])
     }
 }
@@ -152,11 +160,12 @@ impl Uniform {
 #[derive(Attrs)]
 struct Bernoulli {
     dtype: Option<DType>,
-    _seed: Hint,
+    seed: Option<f64>,
 }
 
 impl Bernoulli {
     fn lower(&self, call: &Call) -> Result<Tensor> {
+        refuse_seed(self.seed)?;
         let chance = call[0].detach();
         let draws = random::sample(Distribution::Uniform, chance.dtype(), chance.shape())?;
         map_to(self.dtype.unwrap_or(chance.dtype()), [&draws, &chance], |[draw, chance]| draw.lt(chance))
@@ -165,16 +174,19 @@ impl Bernoulli {
 
 #[derive(Attrs)]
 struct Dropout {
-    _seed: Hint,
+    seed: Option<f64>,
 }
 
-fn dropout(call: &Call) -> Result<Outputs> {
+fn dropout(own: &Dropout, call: &Call) -> Result<Outputs> {
     let x = &call[0];
     let ratio = call.number(1)?.unwrap_or(0.5);
     if !call.mode.training && call.number::<i64>(2)?.unwrap_or(0) == 0 {
         return Ok(smallvec![x.clone(), Tensor::full(DType::Bool, x.shape(), 1_i64)?]);
     }
     ensure!((0.0..1.0).contains(&ratio), "ratio is {ratio}, but needs to be from 0 to below 1");
+    if ratio > 0.0 {
+        refuse_seed(own.seed)?;
+    }
     let draws = random::sample(Distribution::Uniform, DType::F32, x.shape())?;
     let is_kept = map_to(DType::Bool, [&draws], |[draw]| draw.ge(ratio))?;
     Ok(smallvec![x.zip(&is_kept, |x, is_kept| is_kept.select(x / (1.0 - ratio), 0.0))?, is_kept])
