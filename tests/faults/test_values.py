@@ -1,10 +1,9 @@
 """Unusual but valid inputs give the right value."""
 
-import json
-
 import mxnet as mx
 import numpy as np
 import pytest
+from faults.symbol_files import evaluated, graph
 
 
 @pytest.fixture(autouse=True)
@@ -81,29 +80,6 @@ def test_gamma_samples_where_a_scale_is_zero():
 def test_np_gamma_with_a_scale_of_zero():
     """mx.np.random.gamma gives zeros for a scale of zero, as NumPy's does."""
     assert mx.np.random.gamma(2, 0, size=3).asnumpy().tolist() == [0, 0, 0]
-
-
-def graph(variables, *operators):
-    """The JSON of the variables, then of the operators, each as (name, attributes, inputs, inner graphs...)."""
-    nodes = [{"op": "null", "name": name, "inputs": []} for name in variables]
-    for op, attrs, inputs, *inner in operators:
-        entries = [[*i, 0] if isinstance(i, tuple) else [i, 0, 0] for i in inputs]
-        nodes.append({"op": op, "name": f"node{len(nodes)}", "attrs": attrs, "inputs": entries})
-        if inner:
-            nodes[-1]["subgraphs"] = inner
-    return {
-        "nodes": nodes,
-        "arg_nodes": list(range(len(variables))),
-        "heads": [[len(nodes) - 1, 0, 0]],
-        "attrs": {"mxnet_version": ["int", 10901]},
-    }
-
-
-def evaluated(description, tail="", **inputs):
-    with open("model-symbol.json", "w") as file:
-        file.write(json.dumps(description) + tail)
-    arrays = {name: mx.nd.array(x) for name, x in inputs.items()}
-    return mx.sym.load("model-symbol.json").eval(**arrays)[0].asnumpy()
 
 
 def test_symbol_file_that_ends_in_a_zero_byte():
