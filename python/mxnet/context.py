@@ -63,7 +63,7 @@ class Context(Scoped):
         return f"{self.device_type}({self.device_id})"
 
 
-Context._default_ctx = Context._current
+_contexts = Context._default_ctx = Context._current
 
 
 def cpu(device_id: int = 0) -> Context:
@@ -107,7 +107,7 @@ def gpu_memory_info(device_id: int = 0) -> tuple[int, int]:
 
 def current_context() -> Context:
     """The context of the innermost `with` block on this thread, or else `cpu(0)`."""
-    return Context._active()
+    return getattr(_contexts, "value", None) or Context._active()
 
 
 #: The names that MXNet 2.0 gives them.

@@ -22,7 +22,7 @@ _TINY = 1e-12
 
 
 def _apply_weighting(F: Any, loss: Any, weight: float | None = None, sample_weight: Any = None) -> Any:
-    if not isinstance(weight, (*numeric_types, type(None))):
+    if weight is not None and not isinstance(weight, numeric_types):
         raise AssertionError(f"the weight of a loss needs to be a number, not {type(weight)}. Use sample_weight")
     if sample_weight is not None:
         loss = loss * sample_weight if is_numpy(loss) else F.broadcast_mul(loss, sample_weight)

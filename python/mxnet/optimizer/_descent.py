@@ -77,7 +77,8 @@ class SGD(Descent):
         self.lazy_update = lazy_update
 
     def step(self, indices: Sequence, weights: Sequence, grads: Sequence, states: Sequence) -> None:
-        self._update_impl(indices, weights, grads, states, multi_precision=any(map(self._wants_copy, weights[:1])))
+        has_copies = bool(self.multi_precision) and any(map(self._wants_copy, weights[:1]))
+        self._update_impl(indices, weights, grads, states, multi_precision=has_copies)
 
     def _update_impl(self, indices: Any, weights: Any, grads: Any, states: Any, multi_precision: bool = False) -> None:
         """What subclasses that were written for MXNet call or override. The states show any float32 copies."""

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use remx_ir::program::{Binary, Instruction, Register, Unary};
 use remx_ir::{DType, Element, Program, Result, with_element};
 use remx_kernels::pool::{self, Disjoint, GRAIN};
-use remx_kernels::simd::{Simd, dispatch, level};
+use remx_kernels::simd::{dispatch, level};
 use remx_runtime::{Operand, Output};
 use smallvec::SmallVec;
 
@@ -30,7 +30,7 @@ fn run_in<T: Lane>(program: &Program, inputs: &[Operand], outputs: &mut [Output]
         && let [out] = outputs
         && is_tiny(program, inputs, out)
     {
-        dispatch!(level(), simd => run_tiny(simd, program, inputs, &mut out.buffer.as_mut_slice()[..out.layout.size()]));
+        run_tiny(program, inputs, &mut out.buffer.as_mut_slice()[..out.layout.size()]);
         return Ok(());
     }
     run_blocks::<T>(program, inputs, outputs)
@@ -52,7 +52,7 @@ fn is_tiny(program: &Program, inputs: &[Operand], out: &Output) -> bool {
 }
 
 #[inline(always)]
-fn run_tiny<S: Simd>(simd: S, program: &Program, inputs: &[Operand], out: &mut [f32]) {
+fn run_tiny(program: &Program, inputs: &[Operand], out: &mut [f32]) {
     let mut scratch = [const { MaybeUninit::<[f32; BLOCK]>::uninit() }; MAX_TINY_INSTRUCTIONS];
     let mut values: [&[f32]; MAX_TINY_INSTRUCTIONS] = [&[]; MAX_TINY_INSTRUCTIONS];
     let len = out.len();
@@ -67,7 +67,11 @@ fn run_tiny<S: Simd>(simd: S, program: &Program, inputs: &[Operand], out: &mut [
                 continue;
             }
             Instruction::Constant(value) => slot.fill(value.cast()),
-            _ => lanes::compute(simd, instruction, |register: Register| values[usize::from(register)], slot),
+            // Were the loop inside the dispatch, it would begin by loading the constants of every function.
+            _ => {
+                let read = |register: Register| values[usize::from(register)];
+                dispatch!(level(), simd => lanes::compute(simd, instruction, read, slot));
+            }
         }
         values[at] = slot;
     }

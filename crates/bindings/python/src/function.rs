@@ -37,6 +37,7 @@ pub struct Function {
     #[pyo3(get)]
     symbolic: bool,
     numpy: bool,
+    has_num_args: bool,
     recent: RecentOps,
 }
 
@@ -59,19 +60,15 @@ impl Function {
     #[new]
     #[pyo3(signature = (operator, symbolic = false, numpy = false))]
     fn new(operator: String, symbolic: bool, numpy: bool) -> PyResult<Self> {
-        Ok(Self {
-            definition: guard(|| Definition::find(&operator))?,
-            operator,
-            symbolic,
-            numpy,
-            recent: RecentOps::new(),
-        })
+        let definition = guard(|| Definition::find(&operator))?;
+        let has_num_args = definition.has_attr("num_args");
+        Ok(Self { definition, operator, symbolic, numpy, has_num_args, recent: RecentOps::new() })
     }
 
     #[pyo3(signature = (*args, **kwargs))]
     fn __call__<'py>(&self, args: &Bound<'py, PyTuple>, kwargs: Option<&Bound<'py, PyDict>>) -> PyResult<Object<'py>> {
         let mut call = self.sort(args, kwargs)?;
-        if self.definition.has_attr("num_args") && call.attrs.text("num_args").is_none() {
+        if self.has_num_args && call.attrs.text("num_args").is_none() {
             call.attrs.set("num_args", (call.positional.iter().flatten().count() + call.named.len()).to_string());
         }
         if self.symbolic { self.on_symbols(args.py(), call) } else { self.on_arrays(args.py(), call) }

@@ -3,7 +3,7 @@
 use compact_str::{CompactString, ToCompactString};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyFloat, PyInt, PyList, PyRange, PyString, PyTuple, PyType};
+use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyRange, PyString, PyTuple, PyType};
 use remx::invalid;
 
 use crate::errors::exception;
@@ -38,21 +38,30 @@ fn of_nested(value: &Bound<'_, PyAny>, kept: bool, depth: usize) -> PyResult<Com
     {
         return Ok(number.to_compact_string());
     }
+    if let Ok(truth) = value.cast::<PyBool>() {
+        return Ok(if truth.is_true() { "True" } else { "False" }.into());
+    }
     if !kept && let Ok(number) = value.cast_exact::<PyFloat>() {
         return Ok(number.value().to_compact_string());
     }
     let py = value.py();
     let is_tuple = value.is_instance_of::<PyTuple>();
     if is_tuple || value.is_instance_of::<PyList>() {
-        let items = value.try_iter()?.map(|item| of_nested(&item?, kept, depth + 1)).collect::<PyResult<Vec<_>>>()?;
-        let (open, close) = if !is_tuple {
-            ("[", "]")
-        } else if items.len() == 1 {
-            ("(", ",)")
-        } else {
-            ("(", ")")
-        };
-        return Ok([open, &items.join(", "), close].into_iter().collect());
+        let mut text = CompactString::from(if is_tuple { "(" } else { "[" });
+        let mut count = 0;
+        for item in value.try_iter()? {
+            if count > 0 {
+                text.push_str(", ");
+            }
+            text.push_str(&of_nested(&item?, kept, depth + 1)?);
+            count += 1;
+        }
+        text.push_str(match count {
+            _ if !is_tuple => "]",
+            1 => ",)",
+            _ => ")",
+        });
+        return Ok(text);
     }
     if !value.is_none()
         && !is_number(value)?

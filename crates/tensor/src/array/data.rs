@@ -113,6 +113,11 @@ impl ArrayData {
         self.cell.value.lock()
     }
 
+    #[inline]
+    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, Tensor>> {
+        self.cell.value.try_lock()
+    }
+
     /// Whether both are views of the same cell.
     pub fn shares_cell_with(&self, other: &Self) -> bool {
         self.cell_id() == other.cell_id()

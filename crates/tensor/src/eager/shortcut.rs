@@ -3,16 +3,20 @@
 
 use std::sync::Arc;
 
+use parking_lot::MutexGuard;
 use remx_ir::{Node, Result};
 use remx_runtime::profile::{self, Label, Subject};
 use remx_runtime::{DeviceId, Operand, dispatch, registry};
 
-use crate::array::Array;
+use crate::array::{Array, ArrayData};
 use crate::function::{CallSignature, PlanCache};
 use crate::mode::Mode;
 use crate::operator::Op;
 use crate::tensor::Tensor;
 use crate::trace;
+
+/// Up to this many elements, a kernel is done before another thread would notice that its inputs are locked.
+const MAX_BORROWED_ELEMENTS: usize = 1 << 10;
 
 impl Op {
     /// The result of a call that is not recorded and has such a plan. Otherwise this does nothing.
@@ -27,23 +31,32 @@ impl Op {
         if inputs.iter().any(|input| input.is_exported() || input.context().device_id() != device) {
             return Ok(None);
         }
+        // Each atomic operation is a sixtieth of such a call, and taking a tensor out of its array costs two more.
         let result = match inputs {
-            [x] => self.launch_cached(cache, device, mode, &[x.read()?]),
-            [a, b] => self.launch_cached(cache, device, mode, &[a.read()?, b.read()?]),
+            [x] => match try_borrow(x) {
+                Some(x) => self.launch_cached(cache, device, mode, [&x]),
+                None => self.launch_cached(cache, device, mode, [&x.read()?]),
+            },
+            [a, b] => {
+                if let Some((a, b)) = try_borrow(a).zip(try_borrow(b)) {
+                    self.launch_cached(cache, device, mode, [&a, &b])
+                } else {
+                    self.launch_cached(cache, device, mode, [&a.read()?, &b.read()?])
+                }
+            }
             _ => return Ok(None),
         };
         result.map_err(|error| self.blame(None, error))
     }
 
-    #[inline(always)]
     fn launch_cached<const N: usize>(
         &self,
         cache: &PlanCache,
         device: DeviceId,
         mode: Mode,
-        values: &[Tensor; N],
+        values: [&Tensor; N],
     ) -> Result<Option<Tensor>> {
-        let Some(plan) = cache.find(&CallSignature { device, mode, inputs: values, aliases: &[] }) else {
+        let Some(plan) = cache.borrow(&CallSignature { device, mode, inputs: &values, aliases: &[] }) else {
             return Ok(None);
         };
         let Some(node) = plan.single_kernel() else { return Ok(None) };
@@ -54,9 +67,18 @@ impl Op {
     }
 }
 
+/// The value of a small array on the host, under its lock, unless that would have to be waited for.
+#[inline(always)]
+fn try_borrow(array: &ArrayData) -> Option<MutexGuard<'_, Tensor>> {
+    if array.is_view() || array.size() > MAX_BORROWED_ELEMENTS || !array.context().device_id().is_cpu() {
+        return None;
+    }
+    array.try_lock()
+}
+
 /// Launches a node whose operands are views of `values`, unless one of those is sparse or has failed.
 #[inline(always)]
-fn launch<const N: usize>(device: DeviceId, node: &Node, values: &[Tensor; N]) -> Result<Option<Tensor>> {
+fn launch<const N: usize>(device: DeviceId, node: &Node, values: [&Tensor; N]) -> Result<Option<Tensor>> {
     let Some(first) = values[0].operand() else { return Ok(None) };
     let mut operands = [first; N];
     for ((operand, value), view) in operands.iter_mut().zip(values).zip(&node.inputs) {

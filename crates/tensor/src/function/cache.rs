@@ -1,11 +1,12 @@
 //! The plans that an operator keeps for its eager calls.
 
+use std::borrow::Borrow;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use parking_lot::Mutex;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use remx_ir::{Node, Operation, Primitive};
 use remx_runtime::DeviceId;
 use rustc_hash::FxHasher;
@@ -24,21 +25,21 @@ const CALLS_BEFORE_COMPILING: u8 = 2;
 const MAX_BYTES_PER_INPUT: usize = 8 << 10;
 
 /// All that the plan of a call depends on, apart from the operator and its attributes.
-pub struct CallSignature<'a> {
+pub struct CallSignature<'a, T = Tensor> {
     pub device: DeviceId,
     pub mode: Mode,
     /// Only their types and layouts count.
-    pub inputs: &'a [Tensor],
+    pub inputs: &'a [T],
     /// For each output, the input whose array it is written to.
     pub aliases: &'a [Option<usize>],
 }
 
-impl CallSignature<'_> {
+impl<T: Borrow<Tensor>> CallSignature<'_, T> {
     #[inline(always)]
     fn hash(&self) -> u64 {
         let mut hasher = FxHasher::default();
         (self.device, self.mode.training, self.mode.numpy_shapes).hash(&mut hasher);
-        for input in self.inputs {
+        for input in self.inputs.iter().map(T::borrow) {
             hasher.write_u8(input.dtype() as u8);
             for (len, stride) in input.layout().axes() {
                 hasher.write_usize(len ^ (stride as usize).rotate_left(32));
@@ -63,8 +64,8 @@ pub struct CallPlan {
 
 impl CallPlan {
     #[inline(always)]
-    fn fits(&self, call: &CallSignature) -> bool {
-        for (view, input) in self.function.plan.graph.inputs.iter().zip(call.inputs) {
+    fn fits<T: Borrow<Tensor>>(&self, call: &CallSignature<T>) -> bool {
+        for (view, input) in self.function.plan.graph.inputs.iter().zip(call.inputs.iter().map(T::borrow)) {
             if view.dtype != input.dtype() || !view.layout.matches(input.layout()) {
                 return false;
             }
@@ -128,21 +129,18 @@ impl PlanCache {
         self.has_single_kernels.load(Relaxed)
     }
 
-    /// The plan for a call, if it has been compiled.
+    /// The plan for a call, if it has been compiled. Other threads do without the cache while it is held.
     #[inline(always)]
-    pub fn find(&self, call: &CallSignature) -> Option<Arc<CallPlan>> {
-        let entries = self.entries.try_lock()?;
-        // Comparing with a few signatures takes less than hashing this one.
-        let hash = (entries.len() > MAX_UNHASHED_ENTRIES).then(|| call.hash());
-        for (own, entry) in entries.iter() {
-            if let Entry::Compiled(plan) = entry
-                && hash.is_none_or(|hash| hash == *own)
-                && plan.fits(call)
-            {
-                return Some(plan.clone());
-            }
-        }
-        None
+    pub fn borrow(&self, call: &CallSignature<&Tensor>) -> Option<MappedMutexGuard<'_, Arc<CallPlan>>> {
+        let found = MutexGuard::try_map(self.entries.try_lock()?, |entries| {
+            // Comparing with a few signatures takes less than hashing this one.
+            let hash = (entries.len() > MAX_UNHASHED_ENTRIES).then(|| call.hash());
+            entries.iter_mut().find_map(|(own, entry)| match entry {
+                Entry::Compiled(plan) if hash.is_none_or(|hash| hash == *own) && plan.fits(call) => Some(plan),
+                _ => None,
+            })
+        });
+        found.ok()
     }
 
     /// The plan for a call. It is compiled once the signature has repeated, or at once if it `is_urgent`.

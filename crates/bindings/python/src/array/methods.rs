@@ -1,6 +1,5 @@
 //! The methods of an array that Python calls.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pyo3::buffer::PyUntypedBuffer;
@@ -11,7 +10,7 @@ use pyo3::types::{PyBytes, PyList, PyString, PyTuple};
 use remx::autograd::GradReq;
 use remx::{Array, DType, Error, ErrorKind, Mode, Op, Shape, Storage, Tensor, attrs, ensure, invalid};
 
-use super::{Object, PyArray};
+use super::{Object, PyArray, Slot};
 use crate::arithmetic::{ADD, DIV, EQ, GE, GT, LE, LT, MOD, MUL, NE, POW, SUB};
 use crate::classes::{context, wrap_array, wrap_arrays};
 use crate::errors::{guard, reading, sized};
@@ -41,7 +40,7 @@ impl PyArray {
                 }
                 handle.cast::<Self>()?.get().array.clone()
             }
-            None => OnceLock::new(),
+            None => Slot::default(),
         };
         Ok(Self { array, read_only: AtomicBool::new(!writable) })
     }

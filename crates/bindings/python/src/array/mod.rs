@@ -17,15 +17,38 @@ type Object<'py> = Bound<'py, PyAny>;
 #[pyclass(name = "Array", module = "mxnet._core", subclass, frozen, weakref)]
 #[derive(Default)]
 pub struct PyArray {
-    /// Empty between `__new__` and `__setstate__`.
-    array: OnceLock<Array>,
+    array: Slot,
     read_only: AtomicBool,
+}
+
+/// Filling a `OnceLock` is a twentieth of a call on small arrays, so only an array that is unpickled has one.
+#[derive(Clone)]
+enum Slot {
+    Filled(Array),
+    /// Empty between `__new__` and `__setstate__`.
+    Unpickled(OnceLock<Box<Array>>),
+}
+
+impl Default for Slot {
+    fn default() -> Self {
+        Self::Unpickled(OnceLock::new())
+    }
+}
+
+impl Slot {
+    #[inline]
+    fn get(&self) -> Option<&Array> {
+        match self {
+            Self::Filled(array) => Some(array),
+            Self::Unpickled(array) => array.get().map(Box::as_ref),
+        }
+    }
 }
 
 impl From<Array> for PyArray {
     #[inline]
     fn from(array: Array) -> Self {
-        Self { array: array.into(), read_only: false.into() }
+        Self { array: Slot::Filled(array), read_only: false.into() }
     }
 }
 
@@ -53,9 +76,13 @@ impl PyArray {
         objects.iter().map(Self::of).collect()
     }
 
-    #[inline]
     pub fn fill(&self, array: Array) -> PyResult<()> {
-        self.array.set(array).map_err(|_| exception(invalid!("this NDArray already holds data")))
+        if let Slot::Unpickled(slot) = &self.array
+            && slot.set(Box::new(array)).is_ok()
+        {
+            return Ok(());
+        }
+        Err(exception(invalid!("this NDArray already holds data")))
     }
 
     pub fn for_writing<'a>(this: &'a Bound<Self>) -> PyResult<&'a Array> {
