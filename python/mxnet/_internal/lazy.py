@@ -1,8 +1,10 @@
 """Submodules that are imported on their first use, which keeps `import mxnet` quick."""
 
+import importlib.machinery
 import importlib.util
 import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 
@@ -42,4 +44,34 @@ def standard_submodules(package: str, *names: str) -> None:
             raise AttributeError(f"module '{package}' has no attribute '{name}'")
         return importlib.import_module(f"{package}.{name}")
 
-    vars(importlib.import_module(package)).setdefault("__getattr__", find)
+    def extend(module: ModuleType) -> None:
+        vars(module).setdefault("__getattr__", find)
+
+    if package in sys.modules:
+        extend(sys.modules[package])
+    else:
+        sys.meta_path.insert(0, _AfterImport(package, extend))
+
+
+class _AfterImport:
+    """Calls a function on a module when the program imports that, which it may never do."""
+
+    def __init__(self, name: str, then: Callable[[ModuleType], None]) -> None:
+        self._name = name
+        self._then = then
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        if name != self._name:
+            return None
+        spec: Any = importlib.machinery.PathFinder.find_spec(name, path)
+        if spec is not None:
+            execute = spec.loader.exec_module
+
+            def exec_module(module: ModuleType) -> None:
+                execute(module)
+                # A zip file has one loader for all its modules.
+                if module.__name__ == name:
+                    self._then(module)
+
+            spec.loader.exec_module = exec_module
+        return spec

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import posixpath
-import uuid
 from pathlib import Path
 
 from .. import _core
@@ -54,7 +53,7 @@ class Remote:
             return
         if self.kind() == "directory":
             raise OSError("it is a folder")
-        staged = posixpath.join(posixpath.dirname(self._path), f".remx-{uuid.uuid4().hex}")
+        staged = posixpath.join(posixpath.dirname(self._path), f".remx-{os.urandom(16).hex()}")
         try:
             self._store.put_file(os.fspath(source), staged)
             self._store.mv(staged, self._path)
