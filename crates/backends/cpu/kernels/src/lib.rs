@@ -3,6 +3,9 @@
 //! Kernels take slices and sizes, and know nothing of operators or gradients. Their results depend on the SIMD
 //! level, which is chosen at run time, but never on timing or on the number of threads.
 
+#[cfg(target_arch = "x86_64")]
+pub mod amx;
+pub mod bf16;
 pub mod conv;
 pub mod copy;
 pub mod fold;

@@ -5,6 +5,8 @@
 
 use std::array::from_fn;
 
+use bytemuck::Pod;
+
 use super::descriptor::{Conv, Filter};
 use crate::gemm::{self, Epilogue, Matrix, Output, Packed, Rhs};
 use crate::pool::{self, GRAIN};
@@ -111,6 +113,19 @@ pub fn input_gradient<T: Real>(
     epilogue: Epilogue<T>,
     dx: &mut [T],
 ) -> Result {
+    input_gradient_gemms(conv, dy, filter, |lhs, rhs, start, rows, channel| {
+        gemm::matmul(lhs, Rhs::Plain(rhs), epilogue.skip_columns(channel), Output::new(dx, start, rows))
+    })
+}
+
+/// Gives `multiply` each GEMM of the input's gradient: its operands, the start and the rows of its result, and its first
+/// channel.
+pub fn input_gradient_gemms<T: Pod + Send + Sync>(
+    conv: &Conv,
+    dy: &[T],
+    filter: Filter<T>,
+    mut multiply: impl FnMut(&Matrix<T>, &Matrix<T>, usize, Grid, usize) -> Result,
+) -> Result {
     let batch = conv.windows.batch;
     let axes = conv.windows.axes;
     let inputs = conv.in_channels / conv.groups;
@@ -150,12 +165,9 @@ pub fn input_gradient<T: Real>(
                 taps(from_fn(|i| phase[i].tap_step as isize * filter.taps[i]), filter.output),
                 Grid::line(inputs, filter.input),
             );
-            let out = Output {
-                data: dx,
-                start: group * inputs + offset(phase.map(|p| p.first_input as isize), dx_strides) as usize,
-                rows: pixels(dx_image, from_fn(|i| axes[i].stride as isize * dx_strides[i])),
-            };
-            gemm::matmul(&lhs, Rhs::Plain(&rhs), epilogue.skip_columns(group * inputs), out)?;
+            let start = group * inputs + offset(phase.map(|p| p.first_input as isize), dx_strides) as usize;
+            let rows = pixels(dx_image, from_fn(|i| axes[i].stride as isize * dx_strides[i]));
+            multiply(&lhs, &rhs, start, rows, group * inputs)?;
         }
     }
     Ok(())
@@ -168,14 +180,14 @@ pub fn strides([depth, height, width]: [usize; 3], channels: usize) -> (isize, [
 }
 
 /// Images padded with zeros, copied only if there is any padding.
-pub struct Padded<'a, T: Real> {
+pub struct Padded<'a, T: Pod> {
     original: &'a [T],
     copy: Option<Aligned<T>>,
     image: isize,
     strides: [isize; 3],
 }
 
-impl<'a, T: Real> Padded<'a, T> {
+impl<'a, T: Pod + Send + Sync> Padded<'a, T> {
     pub fn for_windows(conv: &Conv, x: &'a [T]) -> Result<Self> {
         let padding = conv.windows.axes.map(|axis| {
             let reach = axis.output.saturating_sub(1) * axis.stride + (axis.size - 1) * axis.dilation + 1;
@@ -200,15 +212,15 @@ impl<'a, T: Real> Padded<'a, T> {
             for (index, line) in (task * lines_per_task..).zip(lines.chunks_mut(line_len)) {
                 let plane = index / padded[1];
                 let (Some(depth), Some(height)) = (inside(0, plane % padded[0]), inside(1, index % padded[1])) else {
-                    line.fill(T::zero());
+                    line.fill(T::zeroed());
                     continue;
                 };
                 let source = (plane / padded[0] * size[0] + depth) * size[1] + height;
                 let (before, rest) = line.split_at_mut(padding[2].0 * channels);
                 let (inner, after) = rest.split_at_mut(inner_len);
-                before.fill(T::zero());
+                before.fill(T::zeroed());
                 inner.copy_from_slice(&x[source * inner_len..][..inner_len]);
-                after.fill(T::zero());
+                after.fill(T::zeroed());
             }
         });
         Ok(Self { original: x, copy: Some(copy), image, strides })
@@ -227,7 +239,7 @@ impl<'a, T: Real> Padded<'a, T> {
     }
 
     /// One group's patches, a row for each output pixel.
-    fn patches(&self, conv: &Conv, group: usize) -> Matrix<'_, T> {
+    pub fn patches(&self, conv: &Conv, group: usize) -> Matrix<'_, T> {
         let inputs = conv.in_channels / conv.groups;
         let (rows, columns) = self.patch_grids(conv, (inputs, 1));
         Matrix::new(self.data(), group * inputs, rows, columns)

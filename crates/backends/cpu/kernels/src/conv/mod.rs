@@ -2,6 +2,8 @@
 //!
 //! A cost model ranks the algorithms from the sizes alone, so that a first call never stalls.
 
+#[cfg(target_arch = "x86_64")]
+pub mod bf16;
 mod col2im;
 mod depthwise;
 mod descriptor;

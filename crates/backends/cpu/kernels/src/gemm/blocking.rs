@@ -47,7 +47,7 @@ fn max_kc(panels: Panels) -> usize {
 /// How many ways to split the rows and `count` groups of panels. Split by rows, each thread reads the whole of the RHS.
 /// Split by panels, it reads the whole of the LHS, and the next layer finds half of its rows in another core's
 /// cache, as far as they fit there. A plain RHS should not be packed many times over.
-fn task_grid(m: usize, k: usize, panels: Panels, count: usize, packed: bool) -> (usize, usize) {
+pub(super) fn task_grid(m: usize, k: usize, panels: Panels, count: usize, packed: bool) -> (usize, usize) {
     let work = m.max(MAX_MR) * k.max(16) * panels.n;
     let threads = pool::available().min(work / MIN_TASK_WORK);
     if threads <= 1 {

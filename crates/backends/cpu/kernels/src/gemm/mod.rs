@@ -5,6 +5,8 @@
 //! Only a transposed LHS that meets many panels, or has many zeros, is packed first. [`blocking`] cuts the work to fit
 //! the caches, and [`skinny`] swaps the operands where that saves packing. [`thin`] has kernels that pack nothing.
 
+#[cfg(target_arch = "x86_64")]
+pub mod bf16;
 mod blocking;
 mod matrix;
 mod microkernel;
