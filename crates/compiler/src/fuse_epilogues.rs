@@ -5,7 +5,7 @@
 use remx_ir::epilogue::is_per_channel;
 use remx_ir::primitive::Accumulator;
 use remx_ir::program::{Binary, Instruction, Register};
-use remx_ir::{Builder, Expr, Graph, Layout, Node, Primitive, Program, Support, View};
+use remx_ir::{Builder, DType, Expr, Graph, Layout, Node, Primitive, Program, Support, View};
 
 use crate::Supports;
 
@@ -88,7 +88,10 @@ fn absorb(gemm: &Node, map: &Node, input: usize) -> Option<Node> {
     // Pruning numbers the inputs in the order of their instructions, and the sum has to stay first.
     builder.input(0);
     let mut sum = builder.call(&sums.epilogue, |at| builder.input(at));
-    if product.dtype != sums.dtype {
+    // A product of bfloat16 is rounded once, after its epilogue. Unlike float16, that type has the range of the sums, so
+    // this hides no overflow.
+    let is_bfloat16 = product.dtype == DType::BF16 && gemm.inputs[0].dtype == DType::BF16;
+    if product.dtype != sums.dtype && !is_bfloat16 {
         sum = sum.stored_as(product.dtype);
     }
     let mut operands = gemm.inputs[2..].to_vec();
@@ -258,6 +261,22 @@ mod tests {
             output %6";
         check(|graph| fuse_epilogues(graph, &anything), &gelu, after);
         check_unchanged(|graph| fuse_epilogues(graph, &only_affine), &gelu);
+    }
+
+    #[test]
+    fn only_a_product_of_bfloat16_reaches_its_epilogue_unrounded() {
+        for (factors, product, sum) in
+            [("bf16", "bf16", "x0"), ("f16", "f16", "as<f16>(x0)"), ("f32", "bf16", "as<bf16>(x0)")]
+        {
+            let before = format!(
+                "input %0: {factors}[4,4]
+                %1: {product}[4,4] = gemm(accumulator=f32, epilogue={{x0}}) %0, %0
+                %2: f32[4,4] = map(f32, {{exp(x0)}}) %1
+                output %2"
+            );
+            let after = format!("%2: f32[4,4] = gemm(accumulator=f32, epilogue={{exp({sum})}}) %0, %0\noutput %2");
+            check(|graph| fuse_epilogues(graph, &anything), &before, &after);
+        }
     }
 
     #[test]
