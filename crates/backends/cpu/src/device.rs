@@ -5,13 +5,13 @@ use std::sync::Arc;
 use remx_ir::composite::Resampling;
 use remx_ir::{Composite, DType, Node, Operation, Plan, Primitive, Result, Support, with_real};
 use remx_kernels::{simd, softmax, spmm};
-use remx_runtime::{Buffer, Device, DeviceId, Executable, Operand, Output, PlanInterpreter};
+use remx_runtime::{Buffer, Device, DeviceId, Executable, Operand, Output};
 
 use crate::integer::{self, is_byte};
-use crate::widen::with_reals;
+use crate::widen::{with_real_weights, with_reals};
 use crate::{
     area, attention, cross_entropy, gemm, image, indexing, map, movement, normalize, optimizer, random, reduce, scan,
-    sort,
+    sort, weight_casts,
 };
 
 /// The host. Its kernels run on the calling thread and the pool, and are done when they return.
@@ -53,7 +53,7 @@ unsafe impl Device for Cpu {
     }
 
     fn compile(&'static self, plan: Arc<Plan>) -> Result<Box<dyn Executable>> {
-        Ok(Box::new(PlanInterpreter::new(self, plan)))
+        Ok(weight_casts::compile(self, plan))
     }
 
     fn launch(&'static self, operation: &Operation, inputs: &[Operand], outputs: &mut [Output]) -> Result<bool> {
@@ -87,6 +87,10 @@ unsafe impl Device for Cpu {
 #[inline(never)]
 fn launch_primitive(primitive: &Primitive, inputs: &[Operand], outputs: &mut [Output]) -> Result {
     use Primitive::*;
+    #[cfg(target_arch = "x86_64")]
+    if crate::bf16::try_launch(primitive, inputs, &mut outputs[0])? {
+        return Ok(());
+    }
     let dtype = outputs[0].dtype;
     match primitive {
         Map(program, wide) => map::run(program, *wide, inputs, outputs)?,
@@ -102,12 +106,12 @@ fn launch_primitive(primitive: &Primitive, inputs: &[Operand], outputs: &mut [Ou
         Gemm(sums) if is_byte(inputs[0].dtype) => integer::gemm(sums, inputs, &mut outputs[0])?,
         Conv(form, sums) if is_byte(inputs[0].dtype) => integer::conv(form, sums, inputs, &mut outputs[0])?,
         Pool(windows, _) if is_byte(dtype) => integer::max_pool(windows, &inputs[0], &mut outputs[0]),
-        Gemm(sums) => with_reals(
+        Gemm(sums) => with_real_weights(
             inputs,
             outputs,
             |inputs, outputs| with_real!(sums.dtype, T => gemm::run::<T>(&sums.epilogue, inputs, &mut outputs[0])),
         )?,
-        Conv(form, sums) => with_reals(
+        Conv(form, sums) => with_real_weights(
             inputs,
             outputs,
             |inputs, outputs| with_real!(sums.dtype, T => image::conv::<T>(form, &sums.epilogue, inputs, &mut outputs[0])),

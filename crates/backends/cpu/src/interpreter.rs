@@ -4,9 +4,9 @@
 use std::slice;
 
 use remx_ir::program::Instruction;
-use remx_ir::{Element, Program, Result, with_element};
+use remx_ir::{DType, Element, Program, Result, with_element};
 use remx_kernels::simd::{Simd, dispatch, level};
-use remx_kernels::{Aligned, vectorized};
+use remx_kernels::{Aligned, bf16, vectorized};
 use remx_runtime::Operand;
 use smallvec::{SmallVec, smallvec};
 
@@ -186,6 +186,14 @@ impl<'a, T: Lane> Interpreter<'a, T> {
 
 #[inline(never)]
 fn load_block<T: Lane>(input: &Operand, start: isize, strides: [isize; 2], columns: usize, out: &mut [T]) {
+    if T::DTYPE == DType::F32 && input.dtype == DType::BF16 && strides[1] == 1 {
+        let len = if strides[0] == columns as isize { out.len() } else { columns };
+        for (row, at) in out.chunks_exact_mut(len).zip(0..) {
+            let from = &input.buffer.as_slice()[(start + at * strides[0]) as usize..][..len];
+            bf16::widen(from, bytemuck::cast_slice_mut(row));
+        }
+        return;
+    }
     match input.dtype == T::DTYPE {
         true => vectorized!(load::<T, T>(input.buffer.as_slice(), start, strides, columns, out)),
         false => with_element!(input.dtype, From => {

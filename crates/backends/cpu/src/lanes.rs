@@ -58,6 +58,9 @@ fn truth<T: Lane>(holds: bool) -> T {
 fn rare_unary<T: Lane>(op: Unary, x: &[T], out: &mut [T]) {
     match op {
         Unary::Detach => out.copy_from_slice(x),
+        Unary::As(DType::BF16) if T::DTYPE == DType::F32 => {
+            remx_kernels::bf16::round(cast_slice(x), cast_slice_mut(out))
+        }
         Unary::As(dtype) => with_element!(dtype, Stored => each(x, out, |x| x.cast::<Stored>().cast())),
         _ if T::DTYPE == DType::F32 => elementary::unary(op, cast_slice(x), cast_slice_mut(out)),
         _ => each(x, out, |x| T::from_f64(special::unary(op, x.cast()))),

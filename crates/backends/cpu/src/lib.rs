@@ -5,6 +5,8 @@ mod dtypes;
 
 mod area;
 mod attention;
+#[cfg(target_arch = "x86_64")]
+mod bf16;
 mod cross_entropy;
 mod device;
 mod elementary;
@@ -27,6 +29,7 @@ mod sort;
 mod space;
 mod special;
 mod tuning;
+mod weight_casts;
 mod widen;
 
 pub use device::Cpu;

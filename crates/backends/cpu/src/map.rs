@@ -154,5 +154,8 @@ fn store<T: Lane>(values: &[T], dtype: DType, bytes: &mut [u8]) {
     if T::DTYPE == DType::F32 && crate::integer::is_byte(dtype) {
         return remx_int8::truncate(bytemuck::cast_slice(values), bytes);
     }
+    if T::DTYPE == DType::F32 && dtype == DType::BF16 {
+        return remx_kernels::bf16::narrow(bytemuck::cast_slice(values), bytemuck::cast_slice_mut(bytes));
+    }
     with_element!(dtype, To => convert::<T, To>(values, bytemuck::cast_slice_mut(bytes)));
 }

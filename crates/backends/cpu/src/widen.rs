@@ -5,7 +5,7 @@ use remx_runtime::{Buffer, Operand, Output};
 
 use crate::map;
 
-fn is_half(dtype: DType) -> bool {
+pub fn is_half(dtype: DType) -> bool {
     matches!(dtype, DType::F16 | DType::BF16)
 }
 
@@ -21,7 +21,32 @@ pub fn with_reals(
     if has_halves { run_on_copies(inputs, outputs, &kernel) } else { kernel(inputs, outputs) }
 }
 
+/// [`with_reals`] for a kernel whose second input may be a weight. A weight's wide copy is kept, and with it whatever
+/// the kernel packs from that.
+#[inline]
+pub fn with_real_weights(
+    inputs: &[Operand],
+    outputs: &mut [Output],
+    kernel: impl Fn(&[Operand], &mut [Output]) -> Result,
+) -> Result {
+    if is_half(inputs[1].dtype) {
+        run_on_kept_copy(inputs, outputs, &kernel)
+    } else {
+        with_reals(inputs, outputs, kernel)
+    }
+}
+
 type Kernel<'a> = &'a dyn Fn(&[Operand], &mut [Output]) -> Result;
+
+fn run_on_kept_copy(inputs: &[Operand], outputs: &mut [Output], kernel: Kernel) -> Result {
+    let weights = &inputs[1];
+    let kept = weights.buffer.derived((weights.start, weights.layout.clone()), || widened(weights))?;
+    let mut inputs = inputs.to_vec();
+    if let Some((buffer, layout)) = kept.as_deref() {
+        inputs[1] = Operand { dtype: DType::F32, layout, buffer, start: 0 };
+    }
+    run_on_copies(&inputs, outputs, kernel)
+}
 
 fn run_on_copies(inputs: &[Operand], outputs: &mut [Output], kernel: Kernel) -> Result {
     let copies = inputs.iter().map(|input| is_half(input.dtype).then(|| widened(input)).transpose());
@@ -33,8 +58,9 @@ fn run_on_copies(inputs: &[Operand], outputs: &mut [Output], kernel: Kernel) -> 
         }
     }
 
-    let room =
-        |output: &Output| is_half(output.dtype).then(|| Buffer::zeroed(DType::F32, output.layout.size())).transpose();
+    // SAFETY: a kernel writes the whole of its outputs.
+    let wide = |output: &Output| unsafe { Buffer::uninit(DType::F32, output.layout.size()) };
+    let room = |output: &Output| is_half(output.dtype).then(|| wide(output)).transpose();
     let mut results = outputs.iter().map(room).collect::<Result<Vec<_>>>()?;
     let mut wide_outputs = Vec::new();
     for (output, result) in outputs.iter_mut().zip(&mut results) {
@@ -65,6 +91,6 @@ fn widened(input: &Operand) -> Result<(Buffer, Layout)> {
     Ok((buffer, packed.broadcast_to(input.shape())?))
 }
 
-fn convert(from: &Operand, to: &mut Output) -> Result {
+pub fn convert(from: &Operand, to: &mut Output) -> Result {
     map::run(&Program::identity(), DType::F32, &[*from], std::slice::from_mut(to))
 }

@@ -1,6 +1,6 @@
 //! Casts before a call on arrays.
 
-use remx_tensor::{Array, DType, Op, Result, Storage, attrs};
+use remx_tensor::{Array, DType, Mode, Op, Result, Storage, Tensor, attrs};
 
 use super::{Policy, Precision};
 
@@ -15,7 +15,11 @@ impl Policy {
             Precision::Widest if dtypes.iter().any(|&dtype| dtype != dtypes[0]) => DType::F32,
             _ => return Ok(inputs.iter().copied().cloned().collect()),
         };
-        inputs.iter().map(|input| cast(input, dtype)).collect()
+        let has_weights = dtype == self.target() && !Mode::current().recording;
+        let cast_input = |(position, input): (usize, &&Array)| {
+            if has_weights && position > 0 { cast_weight(input, dtype) } else { cast(input, dtype) }
+        };
+        inputs.iter().enumerate().map(cast_input).collect()
     }
 }
 
@@ -26,6 +30,21 @@ pub fn cast_like(value: &Array, target: &Array) -> Result<Array> {
 
 fn is_castable(array: &Array) -> bool {
     matches!(array.dtype(), DType::F32 | DType::F16 | DType::BF16) && array.storage() == Storage::Dense
+}
+
+/// A cast that is kept until the array is written, so that the CPU need not pack the weight again either.
+fn cast_weight(array: &Array, dtype: DType) -> Result<Array> {
+    if array.dtype() != DType::F32 || !is_castable(array) {
+        return cast(array, dtype);
+    }
+    let weight = array.read()?.detach();
+    if weight.is_deferred() || !weight.device().is_cpu() {
+        return cast(array, dtype);
+    }
+    match weight.buffer()?.derived((dtype, weight.layout().clone()), || weight.cast(dtype))? {
+        Some(kept) => Array::new(Tensor::clone(&kept), array.context()),
+        None => cast(array, dtype),
+    }
 }
 
 fn cast(array: &Array, dtype: DType) -> Result<Array> {
