@@ -51,6 +51,10 @@ impl Policy {
             let linear_algebra = Definition::all_names().filter(|name| name.starts_with("_linalg_"));
             dtypes.extend(listed.chain(linear_algebra).map(|name| (family(name), DType::F32)));
         }
+        if target == DType::BF16 {
+            // As in MXNet. A recurrent layer computes in float32 anyway, so narrowing its weights only costs time.
+            dtypes.insert(family("RNN"), DType::F32);
+        }
 
         let mut chosen = FxHashMap::default();
         for (dtype, names) in [(target, overrides.low_precision), (DType::F32, overrides.full_precision)] {
