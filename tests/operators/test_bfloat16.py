@@ -81,9 +81,9 @@ def convolved(x, w, dy, stride, groups):
     y, dx, dw = np.zeros_like(dy), np.zeros_like(x), np.zeros_like(w)
     for i, j in np.ndindex(size, size):
         at = np.s_[..., i : i + stride * dy.shape[3] : stride, j : j + stride * dy.shape[4] : stride]
-        y += np.einsum("ngihw,goi->ngohw", x[at], w[..., i, j])
-        dx[at] += np.einsum("ngohw,goi->ngihw", dy, w[..., i, j])
-        dw[..., i, j] = np.einsum("ngohw,ngihw->goi", dy, x[at])
+        y += np.einsum("ngihw,goi->ngohw", x[at], w[..., i, j], optimize=True)
+        dx[at] += np.einsum("ngohw,goi->ngihw", dy, w[..., i, j], optimize=True)
+        dw[..., i, j] = np.einsum("ngohw,ngihw->goi", dy, x[at], optimize=True)
     dx = dx[..., pad : x.shape[3] - pad, pad : x.shape[4] - pad]
     return y.reshape(len(y), -1, *y.shape[3:]), dx.reshape(len(dx), -1, *dx.shape[3:]), dw.reshape(-1, *w.shape[2:])
 
@@ -164,10 +164,27 @@ def test_accumulated_gradients_of_weights_whose_casts_are_kept():
     assert_rounded_once(data.grad, np.tile(w.sum(0), (31, 1)))
 
 
+def test_a_layer_that_is_widened_for_winograd_sees_each_write_to_its_weight():
+    x, w = samples(1, 64, 33, 32), samples(65, 64, 3, 3)
+    expected = convolved(x, w, np.zeros((1, 65, 33, 32)), 1, 1)[0]
+    data, weight = narrow(x), narrow(w)
+    for _ in range(2):
+        for _ in range(4):
+            found = nd.Convolution(data, weight, no_bias=True, num_filter=65, kernel=(3, 3), pad=(1, 1))
+            assert_rounded_once(found, expected, slack=1e-4)
+        weight *= 2
+        expected *= 2
+
+
+def test_recurrent_layers_stay_in_float32():
+    assert "RNN" in amp.list_fp32_ops("bfloat16") and "RNN" in amp.list_lp16_ops("float16")
+
+
 def test_results_do_not_depend_on_the_number_of_threads():
     program = """
 import hashlib, mxnet as mx, numpy as np
-x, w = (mx.nd.array(np.random.default_rng(0).normal(size=shape)).astype("bfloat16") for shape in [(203, 1301), (1301, 150)])
+random = np.random.default_rng(0)
+x, w = (mx.nd.array(random.normal(size=shape)).astype("bfloat16") for shape in [(203, 1301), (1301, 150)])
 print(hashlib.sha1(mx.nd.dot(x, w).astype("float32").asnumpy()).hexdigest())
 """
     environments = [os.environ | {"OMP_NUM_THREADS": threads} for threads in ("1", "7")]

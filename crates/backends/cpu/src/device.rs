@@ -5,7 +5,7 @@ use std::sync::Arc;
 use remx_ir::composite::Resampling;
 use remx_ir::{Composite, DType, Node, Operation, Plan, Primitive, Result, Support, with_real};
 use remx_kernels::{simd, softmax, spmm};
-use remx_runtime::{Buffer, Device, DeviceId, Executable, Operand, Output};
+use remx_runtime::{Buffer, Device, DeviceId, Executable, Operand, Output, PlanInterpreter};
 
 use crate::integer::{self, is_byte};
 use crate::widen::{with_real_weights, with_reals};
@@ -53,7 +53,7 @@ unsafe impl Device for Cpu {
     }
 
     fn compile(&'static self, plan: Arc<Plan>) -> Result<Box<dyn Executable>> {
-        Ok(weight_casts::compile(self, plan))
+        Ok(weight_casts::compile(plan, |rest| Box::new(PlanInterpreter::new(self, rest))))
     }
 
     fn launch(&'static self, operation: &Operation, inputs: &[Operand], outputs: &mut [Output]) -> Result<bool> {

@@ -6,15 +6,15 @@
 use std::sync::Arc;
 
 use remx_ir::{Node, Phase, Plan, Primitive, Result};
-use remx_runtime::{Buffer, Executable, Frame, Observer, Operand, Output, PlanInterpreter};
+use remx_runtime::{Buffer, Executable, Frame, Observer, Operand, Output};
 
-use crate::{Cpu, widen};
+use crate::widen;
 
-/// An executable that takes the casts of weights out of a plan.
-pub fn compile(cpu: &'static Cpu, plan: Arc<Plan>) -> Box<dyn Executable> {
+/// Takes the casts of weights out of a plan, and leaves the other nodes to `compile_rest`.
+pub fn compile(plan: Arc<Plan>, compile_rest: impl FnOnce(Arc<Plan>) -> Box<dyn Executable>) -> Box<dyn Executable> {
     let is_kept = find_casts(&plan);
     if !is_kept.contains(&true) {
-        return Box::new(PlanInterpreter::new(cpu, plan));
+        return compile_rest(plan);
     }
     let mut rest = Arc::unwrap_or_clone(plan);
     let mut casts = Vec::new();
@@ -27,7 +27,7 @@ pub fn compile(cpu: &'static Cpu, plan: Arc<Plan>) -> Box<dyn Executable> {
             rest.memory.push(memory);
         }
     }
-    Box::new(WithKeptCasts { casts, rest: PlanInterpreter::new(cpu, Arc::new(rest)) })
+    Box::new(WithKeptCasts { casts, rest: compile_rest(Arc::new(rest)) })
 }
 
 /// For each node, whether it only narrows an input of the plan into the RHS of a GEMM or a convolution.
@@ -54,7 +54,7 @@ fn find_casts(plan: &Plan) -> Vec<bool> {
 
 struct WithKeptCasts {
     casts: Vec<Node>,
-    rest: PlanInterpreter,
+    rest: Box<dyn Executable>,
 }
 
 impl Executable for WithKeptCasts {

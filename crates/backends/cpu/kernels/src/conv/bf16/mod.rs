@@ -8,8 +8,13 @@ mod depthwise;
 use super::direct::{self, Padded};
 use super::{Algorithm, Conv, Filter, col2im, dilated, grouped};
 use crate::gemm::Matrix;
-use crate::gemm::bf16::{Packed, Place, Sink, matmul};
+use crate::gemm::bf16::{Packed, Place, Sink, matmul, uses_amx};
 use crate::{Aligned, Grid, Result};
+
+/// Winograd's transformed weights take eight times the bytes, and fewer pixels do not repay fetching them. With fewer
+/// channels, the transforms of the images are most of its work.
+const MIN_WINOGRAD_PIXELS: usize = 1024;
+const MIN_WINOGRAD_CHANNELS: usize = 64;
 
 /// A filter, rearranged for [`forward`].
 pub struct Weights(Form);
@@ -40,7 +45,10 @@ fn is_empty(conv: &Conv) -> bool {
 
 /// Whether Winograd's larger tiles in `f32` are faster, with the conversions that they need.
 fn prefers_winograd(conv: &Conv) -> bool {
-    conv.algorithms::<f32>(false)[0] == Algorithm::Winograd4 && std::env::var("WINO").is_ok()
+    !uses_amx()
+        && conv.windows.output_pixels() >= MIN_WINOGRAD_PIXELS
+        && conv.in_channels.min(conv.out_channels) >= MIN_WINOGRAD_CHANNELS
+        && conv.algorithms::<f32>(false)[0] == Algorithm::Winograd4
 }
 
 fn suits_gemm(conv: &Conv) -> bool {

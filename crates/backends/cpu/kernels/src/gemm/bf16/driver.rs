@@ -7,7 +7,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::microkernel::{MAX_MR, MicroKernel};
 use super::pack::{Packed, Rows, chunks_of};
-use super::{DEPTH, InstructionSet, LANES, Place, Sink, Sums, instruction_set};
+use super::{DEPTH, LANES, Place, Sink, Sums, uses_amx};
 use crate::amx::{TILE_ROWS, Tiles};
 use crate::gemm::Matrix;
 use crate::gemm::blocking::task_grid;
@@ -29,7 +29,7 @@ pub fn matmul(lhs: &Matrix<u16>, rhs: &Packed, sink: &mut Sink, place: &Place) -
     if m == 0 {
         return Ok(());
     }
-    let gemm = Gemm { lhs, rhs, sink, place, uses_amx: instruction_set() == InstructionSet::Amx };
+    let gemm = Gemm { lhs, rhs, sink, place, uses_amx: uses_amx() };
     let panels = rhs.panels;
     let (m_tasks, n_tasks) = task_grid(m, panels.k, panels, panels.count(), true);
     pool::try_for_each(m_tasks * n_tasks, |task| {

@@ -52,8 +52,8 @@ pub fn is_available() -> bool {
     INSTRUCTION_SET.is_some()
 }
 
-fn instruction_set() -> InstructionSet {
-    INSTRUCTION_SET.expect("the CPU has no instructions for bfloat16")
+pub(crate) fn uses_amx() -> bool {
+    INSTRUCTION_SET.expect("the CPU has no instructions for bfloat16") == InstructionSet::Amx
 }
 
 /// Picks the first `len` elements of a vector, or all.

@@ -9,7 +9,7 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 use smallvec::SmallVec;
 
-use super::{DEPTH, InstructionSet, LANES, MAX_NR, instruction_set, mask_of};
+use super::{DEPTH, LANES, MAX_NR, mask_of, uses_amx};
 use crate::gemm::Matrix;
 use crate::gemm::pack::Panels;
 use crate::partition::part;
@@ -44,10 +44,11 @@ impl Packed {
         let k = matrix.rows.count();
         let n = matrix.columns.count();
         let pairs = k.next_multiple_of(DEPTH) / 2;
-        let panels = match instruction_set() {
-            InstructionSet::Avx512 => Panels::new::<f32>(pairs, n),
-            InstructionSet::Amx => Panels { width: MAX_NR, lanes: 2 * LANES, ..Panels::new::<f32>(pairs, n) },
-        };
+        let mut panels = Panels::new::<f32>(pairs, n);
+        if uses_amx() {
+            // Its micro-kernel takes two tiles of columns at a time.
+            panels = Panels { width: MAX_NR, lanes: 2 * LANES, ..panels };
+        }
         // SAFETY: the loop below packs every chunk of every panel.
         let mut data = unsafe { Aligned::uninit(pairs * n.next_multiple_of(panels.lanes)) }?;
         let shared = Disjoint::new(&mut data);
