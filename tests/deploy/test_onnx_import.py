@@ -167,6 +167,55 @@ def test_products_of_bytes_are_exact(save, left, right, zero_shapes):
     np.testing.assert_array_equal(net(*arrays([a])).asnumpy(), wanted, strict=True)
 
 
+@pytest.mark.parametrize(("data", "weight"), [("uint8", "uint8"), ("uint8", "int8"), ("int8", "uint8")])
+@pytest.mark.parametrize(
+    ("attributes", "shape", "filters", "zero_shape"),
+    [
+        ("pads=[1, 0, 2, 1], strides=[2, 1]", (2, 5, 7, 6), (4, 5, 3, 3), ()),
+        ("group=2, dilations=[2, 1], pads=[2, 1, 2, 1]", (1, 6, 6, 5), (4, 3, 2, 3), (4,)),
+        ('group=3, auto_pad="SAME_UPPER"', (2, 3, 9), (3, 1, 4), (3,)),
+        ("strides=[1, 2, 1]", (1, 2, 3, 4, 3), (2, 2, 2, 2, 2), (1,)),
+    ],
+)
+def test_convolutions_of_bytes_are_exact(save, data, weight, attributes, shape, filters, zero_shape):
+    random = np.random.default_rng(0)
+    x, x_zero = (random.integers(0, 256, size).astype(data) for size in [shape, ()])
+    w, w_zero = (random.integers(0, 256, size).astype(weight) for size in [filters, zero_shape])
+    text = f"({data}{list(shape)} x) => (int32[] y) {{ y = ConvInteger<{attributes}>(x, w, m, n) }}"
+    net = import_to_gluon(save(model(text, 13, w=w, m=x_zero, n=w_zero)))
+    # These sums are below 2^24, so floats hold them exactly.
+    centred = w - w_zero.reshape(-1, *[1] * (w.ndim - 1)).astype("float32")
+    floats = model(f"(float{list(shape)} x) => (float[] y) {{ y = Conv<{attributes}>(x, w) }}", 13, w=centred)
+    [wanted] = expected(floats, x.astype("float32") - x_zero)
+    np.testing.assert_array_equal(net(*arrays([x])).asnumpy(), wanted.astype("int32"), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("node", "centres"),
+    [
+        ("LayerNormalization<stash_type=11>(x, g, b)", True),
+        ("GroupNormalization<stash_type=11, num_groups=1>(x, g, b)", True),
+        ("RMSNormalization<stash_type=11>(x, g)", False),
+    ],
+)
+def test_a_stash_type_of_double_holds_squares_that_single_precision_cannot(save, node, centres):
+    text = f"(float[2, 4] x) => (float[] y) {{ y = {node} }}"
+    net = import_to_gluon(save(model(text, 23, g=np.ones(4, "float32"), b=np.zeros(4, "float32"))))
+    x = normal(2, 4) * np.float32(1e30)
+    wide = x - x.mean(1, "float64", keepdims=True) * centres
+    wanted = (wide / np.sqrt((wide**2).mean(1, keepdims=True))).astype("float32")
+    np.testing.assert_allclose(net(*arrays([x])).asnumpy(), wanted, rtol=1e-6, strict=True)
+
+
+def test_the_statistics_have_the_stash_type(save):
+    text = "(float[2, 4] x) => (bfloat16[] mean) {{ y, mean = LayerNormalization<stash_type={}>(x, g) }}"
+    net = import_to_gluon(save(model(text.format(16), g=(4,))))
+    mean = net(mx.nd.arange(8).reshape(2, 4))
+    assert (mean.dtype, mean.tolist()) == (mx.base.bfloat16, [[1.5], [5.5]])
+    with pytest.raises(mx.MXNetError, match="stash_type is int32"):
+        import_to_gluon(save(model(text.format(6), g=(4,))))(mx.nd.ones((2, 4)))
+
+
 @pytest.mark.parametrize(
     "node",
     [

@@ -98,7 +98,9 @@ impl<'g> Translator<'g> {
             "Add" => self.biased_dense(node).or_else(|| self.spelled_layer_norm(node)).or_else(|| self.plain(node)),
             "DequantizeLinear" => self.fake_quantize(node),
             "BatchNormalization" => self.batch_norm(node),
-            "LayerNormalization" if axis.unwrap_or(-1) == -1 => {
+            "LayerNormalization"
+                if axis.unwrap_or(-1) == -1 && attr(node, "stash_type").unwrap_or(DType::F32) == DType::F32 =>
+            {
                 self.layer_norm(x, node.input(1)?, node.input(2)?, attr(node, "epsilon").unwrap_or(1e-5))
             }
             "InstanceNormalization" => {

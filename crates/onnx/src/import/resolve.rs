@@ -18,7 +18,8 @@ const MAX_NESTED_CALLS: usize = 32;
 const MAX_NODES: usize = 1 << 20;
 
 /// The attributes whose integer is the code of a type.
-const TYPE_ATTRS: [&str; 6] = ["to", "dtype", "output_dtype", "output_datatype", "precision", "softmax_precision"];
+const TYPE_ATTRS: [&str; 7] =
+    ["to", "dtype", "output_dtype", "output_datatype", "precision", "softmax_precision", "stash_type"];
 
 pub type ValueId = usize;
 

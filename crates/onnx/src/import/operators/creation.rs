@@ -18,7 +18,7 @@ operators! {
     RandomNormalLike "x:shape -> dtype|x" Normal Impure = Normal::lower;
     RandomUniform "-> dtype|float32" Uniform Impure = Uniform::lower;
     RandomUniformLike "x:shape -> dtype|x" Uniform Impure = Uniform::lower;
-    Range "start:value limit:value delta:value -> start" Range = |_, call| range(call);
+    Range "start:value limit:value delta:value -> start" Range = |own, call| range(own, call);
     Trilu "x k?:fixed -> x" Trilu = Trilu::lower;
 }
 
@@ -29,10 +29,12 @@ fn constant_of_shape(call: &Call) -> Result<Tensor> {
 
 #[derive(Attrs)]
 struct Range {
-    _stash_type: Hint,
+    /// The type in which 16-bit floats are computed.
+    #[attr(default = DType::F32)]
+    stash_type: DType,
 }
 
-fn range(call: &Call) -> Result<Tensor> {
+fn range(form: &Range, call: &Call) -> Result<Tensor> {
     fn bounds<T: Element>(call: &Call) -> Result<[T; 3]> {
         let [start, limit, delta] = [0, 1, 2].map(|at| call.number(at).map(Option::unwrap_or_default));
         let delta = delta?;
@@ -41,9 +43,12 @@ fn range(call: &Call) -> Result<Tensor> {
     }
     let dtype = call[0].dtype();
     if dtype.is_float() {
+        let Range { stash_type } = *form;
+        ensure!(stash_type.is_float(), "stash_type is {stash_type}, but needs to be a floating-point type");
         let [start, limit, delta] = bounds::<f64>(call)?;
         let count = ((limit - start) / delta).ceil() as usize;
-        return map_to(dtype, [&Tensor::iota(count)?], |[at]| at * delta + start);
+        let working = if dtype.size() == 2 { stash_type.real() } else { dtype };
+        return map_to(working, [&Tensor::iota(count)?], |[at]| at * delta + start)?.cast(dtype);
     }
     let [start, limit, delta] = bounds::<i64>(call)?;
     let distance = if (limit > start) == (delta > 0) { limit.abs_diff(start) } else { 0 };

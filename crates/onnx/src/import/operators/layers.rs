@@ -11,16 +11,14 @@ operators! {
         call.mxnet("_npi_einsum", attrs!(num_args = call.inputs.len(), subscripts = &own.equation), &call.from(0))
     };
     Gemm "a b c? -> a" Gemm = Gemm::lower;
-    GroupNormalization "x scale bias -> x" GroupNorm = |own, call| {
-        call.mxnet("GroupNorm", attrs!(num_groups = own.num_groups, eps = own.epsilon), &call.from(0))
-    };
+    GroupNormalization "x scale bias -> x" GroupNorm = GroupNorm::lower;
     GroupedMatMul "x weights groups bias? -> x" Grouped = Grouped::lower;
     Hardmax "x -> x" Softmax = |own, call| own.lower(&call[0], hardmax);
     InstanceNormalization "x scale bias -> x" InstanceNorm = |own, call| {
         call.mxnet("InstanceNorm", attrs!(eps = own.epsilon), &call.from(0))
     };
     LRN "x -> x" LocalResponse = LocalResponse::lower;
-    LayerNormalization "x scale bias? -> x float32 float32" LayerNorm = LayerNorm::standardize;
+    LayerNormalization "x scale bias? -> x stash_type|float32 stash_type|float32" LayerNorm = LayerNorm::standardize;
     LogSoftmax "x -> x" Softmax = |own, call| own.lower(&call[0], Tensor::log_softmax);
     LpNormalization "x -> x" LpNorm = LpNorm::lower;
     MatMul "a b -> a" Plain = |_, call| matmul(&call[0], &call[1], |a, b| {
@@ -156,14 +154,14 @@ impl BatchNorm {
     }
 }
 
-/// Statistics have at least single precision, whatever the stash type is.
 #[derive(Attrs)]
 struct LayerNorm {
     #[attr(default = -1)]
     axis: isize,
     #[attr(default = 1e-5)]
     epsilon: f64,
-    _stash_type: Hint,
+    #[attr(default = DType::F32)]
+    stash_type: DType,
 }
 
 impl LayerNorm {
@@ -172,24 +170,29 @@ impl LayerNorm {
     }
 
     fn standardize(&self, call: &Call) -> Result<Outputs> {
+        let dtype = call[0].dtype();
+        let call = call.widened(self.stash_type)?;
         let x = &call[0];
         let of_full_rank =
             |vector: &Tensor| vector.replace_axes(0..0, &vec![1; x.rank().saturating_sub(vector.rank())]);
         let scale = of_full_rank(&call[1])?;
         let bias = call.get(2).map_or_else(|| scale.full_like(0_i64)?.contiguous(), of_full_rank)?;
         let found = x.normalize(&self.axes(x)?, &scale, &bias, self.epsilon)?;
+        let y = found.output.cast(dtype)?;
         if call.outputs == 1 {
-            return Ok(found.output.into());
+            return Ok(y.into());
         }
-        let inverse = map_to(DType::F32, [&found.variance], |[variance]| 1.0 / (variance + self.epsilon).sqrt())?;
-        Ok(smallvec![found.output, found.mean.cast(DType::F32)?, inverse])
+        let inverse = map_to(self.stash_type, [&found.variance], |[variance]| 1.0 / (variance + self.epsilon).sqrt())?;
+        Ok(smallvec![y, found.mean.cast(self.stash_type)?, inverse])
     }
 
     fn divide_by_rms(&self, call: &Call) -> Result<Tensor> {
+        let dtype = call[1].dtype();
+        let call = call.widened(self.stash_type)?;
         let x = &call[0];
         let mean_square = x.to_real()?.map(|x| x.square())?.mean(&self.axes(x)?)?;
         let inverse = mean_square.map(|mean| 1.0 / (mean + self.epsilon).sqrt())?;
-        map([&call[1], x, &inverse], |[scale, x, inverse]| x * inverse * scale)
+        map_to(dtype, [&call[1], x, &inverse], |[scale, x, inverse]| x * inverse * scale)
     }
 }
 
@@ -204,7 +207,21 @@ struct GroupNorm {
     num_groups: usize,
     #[attr(default = 1e-5)]
     epsilon: f64,
-    _stash_type: Hint,
+    #[attr(default = DType::F32)]
+    stash_type: DType,
+}
+
+impl GroupNorm {
+    fn lower(&self, call: &Call) -> Result<Tensor> {
+        let x = &call[0];
+        let mut inputs = call.widened(self.stash_type)?.from(0);
+        // MXNet's operator needs an axis after that of the channels.
+        if x.rank() == 2 {
+            inputs[0] = inputs[0].expand_dims(2)?;
+        }
+        let y = call.mxnet("GroupNorm", attrs!(num_groups = self.num_groups, eps = self.epsilon), &inputs)?;
+        y.reshape(x.shape())?.cast(x.dtype())
+    }
 }
 
 #[derive(Attrs)]

@@ -239,6 +239,15 @@ impl Call {
         Ok(self.lens(at)?.pop())
     }
 
+    /// The call to compute for a `stash_type`. Only double precision changes it, since nothing is computed in less than
+    /// single.
+    fn widened(&self, stash_type: DType) -> Result<Self> {
+        ensure!(stash_type.is_float(), "stash_type is {stash_type}, but needs to be a floating-point type");
+        let widen = |x: &Tensor| if stash_type == DType::F64 { x.cast(DType::F64) } else { Ok(x.clone()) };
+        let inputs = self.inputs.iter().map(|input| input.as_ref().map(widen).transpose()).collect::<Result<_>>()?;
+        Ok(Self { inputs, outputs: self.outputs, mode: self.mode })
+    }
+
     /// Applies one of MXNet's operators, and gives its first result.
     fn mxnet(&self, name: &str, attrs: Attrs, inputs: &[Tensor]) -> Result<Tensor> {
         let mode = Mode { numpy_shapes: true, ..self.mode };

@@ -143,13 +143,20 @@ fn integer_matmul([a, b]: [&Tensor; 2], zeros: [Option<&Tensor>; 2]) -> Result<T
     matmul(&centred(a, a_zero)?, &centred(b, b_zero)?, Tensor::matmul)?.cast(DType::I32)
 }
 
+/// A weight as the signed bytes that the kernels take, and what has been subtracted to make it so.
+fn signed(weight: &Tensor) -> Result<(Tensor, i64)> {
+    if weight.dtype() == DType::I8 {
+        return Ok((weight.clone(), 0));
+    }
+    Ok((map_to(DType::I8, [&weight.cast(DType::I32)?], |[weight]| weight - 128_i64)?, 128))
+}
+
 /// One GEMM of the bytes as they are. The zero points come off afterwards, through the sums of the rows and columns.
 fn byte_matmul([a, b]: [&Tensor; 2], zeros: [Option<Tensor>; 2]) -> Result<Tensor> {
     let [a_zero, b_zero] = zeros.map(|zero| zero.map_or_else(|| Tensor::zeros(DType::I32, &[]), Ok));
     let terms = b.shape()[0];
-    // The kernels take signed weights.
-    let shift: i64 = if b.dtype() == DType::U8 { 128 } else { 0 };
-    let weight = if shift == 0 { b.t()? } else { map_to(DType::I8, [&b.cast(DType::I32)?], |[b]| b - shift)?.t()? };
+    let (weight, shift) = signed(b)?;
+    let weight = weight.t()?;
     let sums = a.integer_linear(&weight, DType::I32)?;
     let row_sums = a.cast(DType::I32)?.sum(&[a.rank() - 1])?;
     let column_sums = Tensor::full(DType::U8, &[terms], 1)?.integer_linear(&weight, DType::I32)?;
@@ -160,9 +167,38 @@ fn byte_matmul([a, b]: [&Tensor; 2], zeros: [Option<Tensor>; 2]) -> Result<Tenso
 }
 
 fn integer_conv(form: &Conv, [x, weight]: [&Tensor; 2], zeros: [Option<&Tensor>; 2]) -> Result<Tensor> {
-    let x = centred(x, zeros[0].map(|zero| zero.reshape(&[])).transpose()?)?;
+    let x_zero = zeros[0].map(|zero| zero.reshape(&[])).transpose()?;
+    if x.has_bytes() && weight.has_bytes() && weight.shape().iter().skip(1).product::<usize>() <= MAX_EXACT_TERMS {
+        return byte_conv(form, [x, weight], [x_zero, zeros[1].cloned()]);
+    }
     let weight = centred(weight, zeros[1].map(|zero| zero.along(0, weight.rank())).transpose()?)?;
-    form.convolve(&x, &weight, None)?.cast(DType::I32)
+    form.convolve(&centred(x, x_zero)?, &weight, None)?.cast(DType::I32)
+}
+
+/// As [`byte_matmul`], where the rows are the windows. The data is padded with its zero point, so all are whole.
+fn byte_conv(form: &Conv, [x, weight]: [&Tensor; 2], zeros: [Option<Tensor>; 2]) -> Result<Tensor> {
+    let [x_zero, w_zero] = zeros.map(|zero| zero.map_or_else(|| Tensor::zeros(DType::I32, &[]), Ok));
+    let x_zero = x_zero?;
+    let (x, convolution) = form.padded_with(x, weight, &x_zero)?;
+    let (weight, shift) = signed(weight)?;
+    let sums = x.integer_conv(&weight, &convolution, DType::I32)?;
+
+    let groups = convolution.groups;
+    let filters = weight.shape()[0];
+    let taps = &weight.shape()[1..];
+    let terms = taps.iter().product::<usize>();
+    let ones = Tensor::full(DType::I8, &[&[groups], taps].concat(), 1)?.contiguous()?;
+    let window_sums = x.integer_conv(&ones, &convolution, DType::I32)?.expand_dims(2)?;
+    let filter_sums = weight.flatten_from(1)?.cast(DType::I32)?.sum(&[1])?;
+
+    // The filters of a group share their windows, so the groups get an axis of their own.
+    let grouped = |x: &Tensor| x.replace_axes(1..2, &[groups, filters / groups]);
+    let per_filter = |values: &Tensor| grouped(&values.flatten()?.broadcast_to(&[filters])?.along(1, sums.rank())?);
+    let operands = [&grouped(&sums)?, &window_sums, &per_filter(&filter_sums)?, &x_zero, &per_filter(&w_zero?)?];
+    let exact = map_to(DType::I32, operands, |[sum, window, filter, x_zero, w_zero]| {
+        sum - x_zero * filter - (w_zero - shift) * (window - x_zero * terms as i64)
+    })?;
+    exact.merge_axes(1..3)
 }
 
 fn quantized_conv(form: &Conv, call: &Call) -> Result<Tensor> {

@@ -165,9 +165,24 @@ impl Conv {
         Geometry::new(x, kernel, &self.strides, &self.dilations, &self.pads)
     }
 
-    pub fn convolve(&self, x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+    fn fitted(&self, x: &Tensor, weight: &Tensor) -> Result<Geometry> {
         ensure!(self.output_padding.is_empty() && self.output_shape.is_empty(), "only its transpose sets its output");
-        let Geometry { mut windows, after, .. } = self.geometry(x, weight)?.fitted(x, self.auto_pad, false)?;
+        self.geometry(x, weight)?.fitted(x, self.auto_pad, false)
+    }
+
+    /// The data with its padding written out as `value`, and the convolution that is left to do.
+    pub fn padded_with(&self, x: &Tensor, weight: &Tensor, value: &Tensor) -> Result<(Tensor, Convolution)> {
+        let Geometry { mut windows, after, .. } = self.fitted(x, weight)?;
+        let mut margins = vec![[0, 0]; 2];
+        for (window, &after) in windows.iter_mut().zip(&after) {
+            margins.push([window.pad, after].map(|margin| margin as i64));
+            window.pad = 0;
+        }
+        Ok((padded(x, &margins, value)?, Convolution { windows, groups: self.group }))
+    }
+
+    pub fn convolve(&self, x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+        let Geometry { mut windows, after, .. } = self.fitted(x, weight)?;
         // The primitive pads both ends alike, so only the difference is written out.
         let mut margins = vec![[0, 0]; 2];
         for (window, &after) in windows.iter_mut().zip(&after) {
