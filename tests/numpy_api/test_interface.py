@@ -222,6 +222,55 @@ def test_npx_random_resized_crop_takes_one_window_of_the_asked_area():
     onp.testing.assert_array_equal(middle.asnumpy(), places[13:17, 15:25])
 
 
+def test_npx_random_crop_reaches_every_place_in_its_range():
+    mx.random.seed(0)
+    places = onp.stack(onp.mgrid[:6, :12], -1).astype("float32")
+    corners = set()
+    for _ in range(120):
+        crop = npx.image.random_crop(np.array(places), xrange=(0.5, 1), width=8, height=4).asnumpy()
+        top, left = crop[0, 0].astype(int)
+        onp.testing.assert_array_equal(crop, places[top : top + 4, left : left + 8])
+        corners.add((top, left))
+    assert corners == {(top, left) for top in range(3) for left in range(2, 5)}
+    enlarged = npx.image.random_crop(np.array(places), (0, 0), (0, 0), 12, 12, 0)
+    onp.testing.assert_array_equal(enlarged.asnumpy(), places[:, :6].repeat(2, 0).repeat(2, 1))
+    with pytest.raises(mx.MXNetError, match="yrange"):
+        npx.image.random_crop(np.array(places), yrange=(0, 2), width=1, height=1)
+    # MXNet 1.9 has `mx.image`'s function under this name.
+    assert npx.image.random_crop(np.array(places), (12, 6))[1] == (0, 0, 12, 6)
+
+
+@pytest.mark.parametrize("hybrid", [False, True])
+def test_a_gamma_sample_keeps_its_quantile_as_the_shape_changes(hybrid):
+    from scipy import stats
+
+    class Sampler(mx.gluon.HybridBlock):
+        def hybrid_forward(self, F, shape):
+            return F.np.random.gamma(shape, 3.0, dtype="float64")
+
+    mx.random.seed(0)
+    shapes = onp.repeat([0.05, 0.5, 1, 2, 7.5, 300, 9000, 1e5], 40)
+    variable, sampler = np.array(shapes, "float64"), Sampler()
+    sampler.hybridize(hybrid)
+    variable.attach_grad()
+    with mx.autograd.record():
+        samples = sampler(variable)
+    samples.backward()
+    quantiles = stats.gamma.cdf(samples.asnumpy(), shapes, scale=3)
+    up, down = (stats.gamma.ppf(quantiles, shapes * factor, scale=3) for factor in (1 + 1e-6, 1 - 1e-6))
+    onp.testing.assert_allclose(variable.grad.asnumpy(), (up - down) / (2e-6 * shapes), rtol=2e-6)
+
+
+def test_gamma_samples_that_share_a_shape_add_their_gradients():
+    mx.random.seed(0)
+    shape = np.array([0.0, 0.7, 4.0])
+    shape.attach_grad()
+    with mx.autograd.record():
+        mean = np.random.gamma(shape, 2.0, (20000, 3)).mean(0)
+    mean.backward()
+    onp.testing.assert_allclose(shape.grad.asnumpy(), [0, 2, 2], rtol=0.02)
+
+
 def test_npx_batch_norm_with_relu():
     ones = np.ones(2)
     y = npx.batch_norm_with_relu(np.array([[-1.0, 5]]), ones, ones, running_mean=ones, running_var=4 * ones, eps=0)

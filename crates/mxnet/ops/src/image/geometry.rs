@@ -1,10 +1,13 @@
 //! Resizing, cropping, flipping and borders.
 
+use std::fmt::Debug;
+
 use remx_io::picture::{Interpolation, Resampling, Sample, Size, Window, with_shorter_side};
 use remx_tensor::primitive::Distribution;
 
 use super::extent;
 use crate::family::NoAttrs;
+use crate::host::LoopBody;
 use crate::prelude::*;
 use crate::random::samplers::Stream;
 
@@ -87,9 +90,7 @@ impl RandomResizedCrop {
                 return Ok([top, left, height, width]);
             }
         }
-        let scale = (rows as f64 / self.height as f64).min(columns as f64 / self.width as f64).min(1.0);
-        let height = ((self.height as f64 * scale).round() as usize).clamp(1, rows);
-        let width = ((self.width as f64 * scale).round() as usize).clamp(1, columns);
+        let [height, width] = scaled_down([self.height, self.width], [rows, columns]);
         Ok([(rows - height) / 2, (columns - width) / 2, height, width])
     }
 }
@@ -101,18 +102,75 @@ impl Operator for RandomResizedCrop {
             ensure!(is_range, "{name} is {}, but needs two rising numbers that are not negative", Tuple(range));
         }
         ensure!(self.ratio[0] > 0.0, "ratio starts at 0, but needs to be positive");
-        let [rows, columns, _] = extent(&args[0])?;
-        ensure!(rows > 0 && columns > 0, "a picture of {columns}x{rows} has nothing to cut out");
-        let attrs = (self.clone(), [rows, columns]);
-        let window =
-            Tensor::host("sample_crop", attrs, &[&random::key()?], &[(DType::I64, &[4])], |attrs, inputs, outputs| {
-                let (this, size) = attrs;
-                let window = this.draw(&mut Stream::new(inputs[0].values(), 0), *size)?;
-                outputs[0].values().copy_from_slice(&window.map(|number| number as i64));
-                Ok(())
-            })?;
-        resize(&args[0], Some(&window[0]), [self.height, self.width], self.interp)
+        let window = random_window("sample_crop", &args[0], self.clone(), Self::draw)?;
+        resize(&args[0], Some(&window), [self.height, self.width], self.interp)
     }
+}
+
+/// Cuts a rectangle out of a picture at a random place, or the same one out of each in a batch. From a smaller picture,
+/// a smaller rectangle of the same proportions is enlarged.
+#[derive(Attrs, Clone, Debug)]
+#[op("_image_random_crop", alias = "_npx__image_random_crop", inputs(data))]
+struct RandomCrop {
+    /// The range of its place across the picture, where 0 is at the left edge and 1 at the right.
+    #[attr(default = smallvec![0.0, 1.0])]
+    xrange: List<f64>,
+    /// The range of its place down the picture.
+    #[attr(default = smallvec![0.0, 1.0])]
+    yrange: List<f64>,
+    /// The width of the result.
+    width: usize,
+    /// The height of the result.
+    height: usize,
+    /// How values between pixels are found. The default is linear.
+    interp: Option<Interpolation>,
+}
+
+impl RandomCrop {
+    fn draw(&self, stream: &mut Stream, [rows, columns]: Size) -> Result<[usize; 4]> {
+        let [height, width] = scaled_down([self.height, self.width], [rows, columns]);
+        let [top, left] = [(&self.yrange, rows - height), (&self.xrange, columns - width)].map(|(range, spare)| {
+            let [first, last] = [range[0], range[1]].map(|share| (share * spare as f64) as u64);
+            (first + stream.below(last - first + 1)) as usize
+        });
+        Ok([top, left, height, width])
+    }
+}
+
+impl Operator for RandomCrop {
+    fn lower(&self, args: &Args) -> Result<Outputs> {
+        for (name, range) in [("xrange", &self.xrange), ("yrange", &self.yrange)] {
+            let is_range = matches!(range[..], [low, high] if 0.0 <= low && low <= high && high <= 1.0);
+            ensure!(is_range, "{name} is {}, but needs two rising numbers from 0 to 1", Tuple(range));
+        }
+        let window = random_window("sample_crop_place", &args[0], self.clone(), Self::draw)?;
+        resize(&args[0], Some(&window), [self.height, self.width], self.interp)
+    }
+}
+
+/// The largest size of the same proportions that lies within a picture, unless `wanted` itself does.
+fn scaled_down(wanted: Size, picture: Size) -> Size {
+    let scale = (picture[0] as f64 / wanted[0] as f64).min(picture[1] as f64 / wanted[1] as f64).min(1.0);
+    [0, 1].map(|axis| ((wanted[axis] as f64 * scale).round() as usize).clamp(1, picture[axis]))
+}
+
+/// A window of a picture for [`resize`], as `draw` chooses it from the attributes and the picture's size.
+fn random_window<A: Debug + Send + Sync + 'static>(
+    name: &'static str,
+    x: &Tensor,
+    attrs: A,
+    draw: fn(&A, &mut Stream, Size) -> Result<[usize; 4]>,
+) -> Result<Tensor> {
+    let [rows, columns, _] = extent(x)?;
+    ensure!(rows > 0 && columns > 0, "a picture of {columns}x{rows} has nothing to cut out");
+    let body = LoopBody { attrs: (attrs, [rows, columns]), run: draw };
+    let mut window = Tensor::host(name, body, &[&random::key()?], &[(DType::I64, &[4])], |body, inputs, outputs| {
+        let (attrs, size) = &body.attrs;
+        let window = (body.run)(attrs, &mut Stream::new(inputs[0].values(), 0), *size)?;
+        outputs[0].values().copy_from_slice(&window.map(|number| number as i64));
+        Ok(())
+    })?;
+    Ok(window.swap_remove(0))
 }
 
 /// Resizes each picture of the first input, or the window of it that a second input gives.

@@ -1,10 +1,11 @@
-//! Samplers whose parameters are each a number or an array. A gradient reaches those that only shift or bend the noise.
+//! Samplers whose parameters are each a number or an array. A gradient reaches those of the continuous ones.
 
 use remx_tensor::operator::Attribute;
 use remx_tensor::primitive::Distribution;
 
 use crate::domain::Domain;
 use crate::prelude::*;
+use crate::random::gamma;
 use crate::random::samplers::{self, Stream};
 
 /// Makes samples of a type and a shape from the parameters.
@@ -146,10 +147,8 @@ samplers! {
         shifted(&from_uniform(shape, |u| (2.0 * u.min(1.0 - u)).log().copysign(u - 0.5))?, given)
     };
     /// Samples from a gamma distribution.
-    _npi_gamma (input1: shape NotNegative, input2: scale NotNegative) = |_, shape, given| {
-        let standard = samplers::each("sample_standard_gamma", shape, [&given[0]], |stream, [k]| stream.gamma(k))?;
-        standard.without_gradient(&[&given[0]], "the shape of a gamma distribution").mul(&given[1])
-    };
+    _npi_gamma (input1: shape NotNegative, input2: scale NotNegative) =
+        |_, shape, given| gamma::standard(shape, &given[0])?.mul(&given[1]);
     /// Samples from an exponential distribution.
     _npi_exponential (input1: scale NotNegative) =
         |dtype, shape, given| samplers::exponential(dtype, shape)?.mul(&given[0]);

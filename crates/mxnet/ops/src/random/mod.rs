@@ -3,4 +3,5 @@
 mod density;
 mod discrete;
 mod distributions;
+pub(crate) mod gamma;
 pub(crate) mod samplers;
