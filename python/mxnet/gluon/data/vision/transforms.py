@@ -1,7 +1,8 @@
 """Blocks that prepare and augment pictures.
 
 Pictures have rows, columns and then channels until `ToTensor`, which puts the channels first. A size is a width and a
-height, or one length for both. `interpolation` is as for `image.imresize`.
+height, or one length for both. `interpolation` is as for `image.imresize`. As in MXNet 2.0, any further
+arguments of a call, such as labels, come back as they are after the result.
 """
 
 import random
@@ -20,6 +21,10 @@ from ...block import Block, HybridBlock
 from ...nn import Sequential
 
 
+def _followed_by(result: Any, others: tuple) -> Any:
+    return (result, *others) if others else result
+
+
 class Compose(Sequential):
     """Applies transforms in order. They are not compiled, since each picture may have a shape of its own."""
 
@@ -36,8 +41,8 @@ class RandomApply(Sequential):
         self.transforms = transforms
         self.p = p
 
-    def forward(self, x: Any) -> Any:
-        return self.transforms(x) if random.random() <= self.p else x
+    def forward(self, x: Any, *args: Any) -> Any:
+        return self.transforms(x, *args) if random.random() <= self.p else _followed_by(x, args)
 
 
 #: MXNet 2.0's names. These are no more compiled than the others.
@@ -58,8 +63,8 @@ class _Operator(HybridBlock):
         super().__init__()
         self._args = args
 
-    def hybrid_forward(self, F: Any, x: Any) -> Any:
-        return _apply(self._operator, x, *self._args)
+    def hybrid_forward(self, F: Any, x: Any, *args: Any) -> Any:
+        return _followed_by(_apply(self._operator, x, *self._args), args)
 
 
 class Cast(_Operator):
@@ -105,9 +110,10 @@ class CropResize(_Operator):
         self._size = size
         self._interpolation = interpolation
 
-    def hybrid_forward(self, F: Any, x: Any) -> Any:
+    def hybrid_forward(self, F: Any, x: Any, *args: Any) -> Any:
         crop = super().hybrid_forward(F, x)
-        return _apply("_image_resize", crop, self._size, False, self._interpolation) if self._size else crop
+        resized = _apply("_image_resize", crop, self._size, False, self._interpolation) if self._size else crop
+        return _followed_by(resized, args)
 
 
 class _Flip(_Operator):
@@ -193,6 +199,12 @@ class _Function(Block):
         super().__init__()
         self._args = args
 
+    def forward(self, x: Any, *args: Any) -> Any:
+        return _followed_by(self._transform(x), args)
+
+    def _transform(self, x: Any) -> Any:
+        raise NotImplementedError
+
 
 def _pair(size: Any) -> Any:
     return (size, size) if isinstance(size, numeric_types) else size
@@ -204,7 +216,7 @@ class CenterCrop(_Function):
     def __init__(self, size: Any, interpolation: int = 1) -> None:
         super().__init__(_pair(size), interpolation)
 
-    def forward(self, x: Any) -> Any:
+    def _transform(self, x: Any) -> Any:
         crop, _ = image.center_crop(x, *self._args)
         return crop
 
@@ -217,7 +229,7 @@ class RandomCrop(_Function):
         self._border = np.broadcast_to(pad or 0, 4).tolist()
         self._pad_value = pad_value
 
-    def forward(self, x: Any) -> Any:
+    def _transform(self, x: Any) -> Any:
         padded = image.copyMakeBorder(x, *self._border, value=self._pad_value) if any(self._border) else x
         crop, _ = image.random_crop(padded, *self._args)
         return crop
@@ -229,7 +241,7 @@ class RandomGray(_Function):
     def __init__(self, p: float = 0.5) -> None:
         super().__init__(p)
 
-    def forward(self, x: Any) -> Any:
+    def _transform(self, x: Any) -> Any:
         x = x.astype("float32")
         return mixed(x, [[0.2989, 0.587, 0.114]] * 3) if random.random() < self._args[0] else x
 
@@ -242,7 +254,7 @@ class RandomResizedCrop(_Function):
     ) -> None:
         super().__init__(_pair(size), scale, ratio, interpolation)
 
-    def forward(self, x: Any) -> Any:
+    def _transform(self, x: Any) -> Any:
         crop, _ = image.random_size_crop(x, *self._args)
         return crop
 
@@ -253,7 +265,7 @@ class Rotate(_Function):
     def __init__(self, rotation_degrees: float, zoom_in: bool = False, zoom_out: bool = False) -> None:
         super().__init__(rotation_degrees, zoom_in, zoom_out)
 
-    def forward(self, x: Any) -> Any:
+    def _transform(self, x: Any) -> Any:
         return image.imrotate(x, *self._args)
 
 
@@ -270,5 +282,5 @@ class RandomRotation(_Function):
         super().__init__(angle_limits, zoom_in, zoom_out)
         self._chance = rotate_with_proba
 
-    def forward(self, x: Any) -> Any:
+    def _transform(self, x: Any) -> Any:
         return image.random_rotate(x, *self._args) if np.random.random() < self._chance else x

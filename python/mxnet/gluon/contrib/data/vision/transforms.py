@@ -9,15 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from .... import ndarray as nd
-from ...._internal import lazy
-from ..._kinds import classic
-from ...block import Block
+from ..... import ndarray as nd
+from ...._kinds import classic
+from ....block import Block
+from .boxes import bbox_crop, bbox_flip, bbox_random_crop_with_constraints, bbox_resize, bbox_translate
 
-__all__ = ["ImageBboxCrop", "ImageBboxRandomExpand", "ImageBboxRandomFlipLeftRight", "ImageBboxResize"]
+__all__ = [
+    "ImageBboxCrop",
+    "ImageBboxRandomCropWithConstraints",
+    "ImageBboxRandomExpand",
+    "ImageBboxRandomFlipLeftRight",
+    "ImageBboxResize",
+]
 
-# MXNet has them in modules below this one.
-lazy.aliases(__name__, "transforms", "bbox", "transforms.bbox", "transforms.bbox.bbox")
+
+def _size(picture: Any) -> tuple[int, int]:
+    return picture.shape[1], picture.shape[0]
 
 
 class _WithBoxes(Block):
@@ -48,8 +55,7 @@ class ImageBboxRandomFlipLeftRight(_WithBoxes):
     def _transform(self, picture: Any, boxes: np.ndarray) -> tuple[Any, np.ndarray]:
         if random.random() >= self.p:
             return picture, boxes
-        boxes[:, [0, 2]] = picture.shape[1] - boxes[:, [2, 0]]
-        return nd.image.flip_left_right(picture), boxes
+        return nd.image.flip_left_right(picture), bbox_flip(boxes, _size(picture), flip_x=True)
 
 
 class ImageBboxCrop(_WithBoxes):
@@ -74,14 +80,38 @@ class ImageBboxCrop(_WithBoxes):
         left, top, width, height = self._crop
         if left + width >= picture.shape[1] or top + height >= picture.shape[0]:
             return picture, boxes
-        corners = boxes[:, :4].reshape(-1, 2, 2) - [left, top]
-        centres = corners.mean(1)
-        corners = corners.clip(0, [width, height])
-        kept = (corners[:, 0] < corners[:, 1]).all(1)
-        if not self._allow_outside_center:
-            kept &= ((centres >= 0) & (centres < [width, height])).all(1)
-        boxes[:, :4] = corners.reshape(-1, 4)
-        return nd.image.crop(picture, *self._crop), boxes[kept]
+        return nd.image.crop(picture, *self._crop), bbox_crop(boxes, self._crop, self._allow_outside_center)
+
+
+class ImageBboxRandomCropWithConstraints(_WithBoxes):
+    """Cuts out a random rectangle, as SSD's training does.
+
+    Parameters
+    ----------
+    p
+        The chance that it does.
+    min_scale, max_scale, max_aspect_ratio, constraints, max_trial
+        As for `bbox_random_crop_with_constraints`.
+    """
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        min_scale: float = 0.3,
+        max_scale: float = 1,
+        max_aspect_ratio: float = 2,
+        constraints: Any = None,
+        max_trial: int = 50,
+    ) -> None:
+        super().__init__()
+        self.p = p
+        self._options = (min_scale, max_scale, max_aspect_ratio, constraints, max_trial)
+
+    def _transform(self, picture: Any, boxes: np.ndarray) -> tuple[Any, np.ndarray]:
+        if random.random() >= self.p:
+            return picture, boxes
+        boxes, crop = bbox_random_crop_with_constraints(boxes, _size(picture), *self._options)
+        return nd.image.crop(picture, *crop), boxes
 
 
 class ImageBboxRandomExpand(_WithBoxes):
@@ -117,8 +147,7 @@ class ImageBboxRandomExpand(_WithBoxes):
         top = random.randint(0, canvas.shape[0] - rows)
         left = random.randint(0, canvas.shape[1] - columns)
         canvas[top : top + rows, left : left + columns] = picture
-        boxes[:, :4] += [left, top] * 2
-        return canvas, boxes
+        return canvas, bbox_translate(boxes, left, top)
 
 
 class ImageBboxResize(_WithBoxes):
@@ -138,6 +167,6 @@ class ImageBboxResize(_WithBoxes):
         self._interp = interp
 
     def _transform(self, picture: Any, boxes: np.ndarray) -> tuple[Any, np.ndarray]:
-        boxes[:, :4] *= [self._size[0] / picture.shape[1], self._size[1] / picture.shape[0]] * 2
+        boxes = bbox_resize(boxes, _size(picture), self._size)
         interp = random.randrange(5) if self._interp == -1 else self._interp
         return nd.image.resize(picture, self._size, False, interp), boxes
