@@ -41,6 +41,23 @@ def test_the_notebook_gets_a_row_for_each_report():
     assert logger.eval_df.mae.tolist() == [4] * 3 and len(logger.epoch_df) == 3
 
 
+def test_the_live_charts_are_sent_each_new_point(monkeypatch):
+    io = pytest.importorskip("bokeh.io")
+    pushed = []
+    monkeypatch.setattr(io, "output_notebook", lambda: None)
+    monkeypatch.setattr(io, "show", lambda figure, notebook_handle: figure)
+    monkeypatch.setattr(io, "push_notebook", lambda handle: pushed.append(handle))
+    curve = mx.notebook.callback.LiveLearningCurve("mae", display_freq=1000, frequent=2)
+    fit(**mx.notebook.callback.args_wrapper(curve))
+    assert pushed == [curve.fig] * 3
+    assert [line.data_source.data["y"] for line in curve.fig.renderers[:2]] == [[3] * 6, [4] * 3]
+    series = mx.notebook.callback.LiveTimeSeries(title="loss")
+    series.update_chart_data(0.5)
+    assert pushed[-1] is series.fig and series.fig.renderers[0].data_source.data["y"] == [0.5]
+    with pytest.raises(KeyError, match="no metric 'mse' among mae"):
+        fit(**mx.notebook.callback.LiveLearningCurve("mse").callback_args())
+
+
 def test_libinfo_finds_the_c_library_or_says_how_to_get_it(tmp_path, monkeypatch):
     for variable in "MXNET_LIBRARY_PATH", "MXNET_INCLUDE_PATH":
         monkeypatch.delenv(variable, raising=False)
