@@ -117,6 +117,9 @@ def assert_almost_equal_with_err(
     """`assert_almost_equal`, but a share `etol` of the elements may differ."""
     rtol, atol = get_tols(a, b, rtol, atol)
     a, b = _plain(a), _plain(b)
+    # One pass, where `isclose` takes ten.
+    if np.array_equal(a, b):
+        return
     wrong = np.asarray(~np.isclose(a, b, rtol, atol, equal_nan))
     a, b = np.broadcast_arrays(a, b)
     count = np.count_nonzero(wrong)

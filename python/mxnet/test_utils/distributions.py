@@ -33,9 +33,10 @@ def chi_square_check(generator: Callable, buckets: list, probs: Sequence[float],
         edges = np.array(buckets, np.float32).ravel()
         assert (np.diff(edges) >= 0).all(), "the intervals need to be in order, and not to overlap"
         # A sample in a gap counts for the interval after it.
-        samples = np.searchsorted(edges, samples, "right") // 2
-        buckets = list(range(len(buckets)))
-    observed = np.array([np.count_nonzero(samples == bucket) for bucket in buckets])
+        samples = samples.astype(np.promote_types(samples.dtype, edges.dtype), copy=False)
+        observed = np.diff([np.count_nonzero(samples < end) for end in edges[1::2]], prepend=0)
+    else:
+        observed = np.array([np.count_nonzero(samples == bucket) for bucket in buckets])
     expected = nsamples * np.array(probs, float)
     return scipy.stats.chi2.sf(((observed - expected) ** 2 / expected).sum(), len(buckets) - 1), observed, expected
 
