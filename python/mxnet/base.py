@@ -158,7 +158,25 @@ def check_call(ret: int) -> None:
 
 
 class _NoLibrary:
-    """Stands where MXNet has its C library, so that modules which import it without calling it still load."""
+    """Stands where MXNet has its C library, so that modules which import it without calling it still load.
+
+    It has only the functions that choose operators for partitioning, which MXNet offers in no other way.
+    """
+
+    def __init__(self) -> None:
+        #: The `op_names` of `optimize_for` that each back end has by default.
+        self.subgraph_op_names: dict[str, list[str]] = {}
+
+    def MXSetSubgraphPropertyOpNames(self, backend: ctypes.c_char_p, count: ctypes.c_uint, names: Any) -> int:
+        self.subgraph_op_names[py_str(backend.value or b"")] = [py_str(name) for name in names[: count.value]]
+        return 0
+
+    def MXRemoveSubgraphPropertyOpNames(self, backend: ctypes.c_char_p) -> int:
+        self.subgraph_op_names.pop(py_str(backend.value or b""), None)
+        return 0
+
+    MXSetSubgraphPropertyOpNamesV2 = MXSetSubgraphPropertyOpNames
+    MXRemoveSubgraphPropertyOpNamesV2 = MXRemoveSubgraphPropertyOpNames
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"remx's Python package has no C library to call {name} in. Use the Python interface")

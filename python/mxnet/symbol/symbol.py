@@ -12,7 +12,7 @@ from .._internal.common import histogram, hypot, power, split_v2
 from .._internal.registry import USER_ATTRS, nearest, operator, stored_name
 from .._internal.text import read_graph
 from ..attribute import AttrScope
-from ..base import DTYPES, MXNetError, NotImplementedForSymbol, dtype_code, integer_types, storage_code
+from ..base import _LIB, DTYPES, MXNetError, NotImplementedForSymbol, _as_list, dtype_code, integer_types, storage_code
 from ..context import Context, current_context
 from . import _internal, _text, op
 
@@ -59,6 +59,13 @@ def _only_for_arrays(name: str) -> Any:
         raise NotImplementedForSymbol(refuse, name)
 
     return refuse
+
+
+def _subgraph_operators(backend: str, op_names: Sequence[str] | None) -> list[str]:
+    """The operators that a back end gathers into subgraphs. One that would change the results is refused."""
+    if backend not in _FUSING_BACKENDS:
+        raise MXNetError(f"remx has no back end '{backend}'. It accepts {', '.join(_FUSING_BACKENDS)}")
+    return _LIB.subgraph_op_names.get(backend, []) if op_names is None else list(_as_list(op_names))
 
 
 def _with_plain_names(attrs: dict[str, str]) -> dict[str, str]:
@@ -207,7 +214,10 @@ class Symbol(_Base):
         for key, value in kwargs.items():
             if not isinstance(value, str):
                 raise ValueError(f"the attribute {key} is {value!r}, but needs to be a string")
-            self._set(stored_name(key), value)
+            if key == "name":
+                self._become(self._renamed(value))
+            else:
+                self._set(stored_name(key), value)
 
     def get_inputs(self) -> Any:
         """A group of the variables."""
@@ -298,10 +308,8 @@ class Symbol(_Base):
         return _text.describe(self)
 
     def get_backend_symbol(self, backend: str) -> Any:
-        """A copy of the graph. remx fuses every graph when it runs, which is all that MXNet's CPU back ends did."""
-        if backend not in _FUSING_BACKENDS:
-            raise MXNetError(f"remx has no back end '{backend}'. It accepts {', '.join(_FUSING_BACKENDS)}")
-        return self()
+        """`optimize_for` with no options."""
+        return self.optimize_for(backend)
 
     def optimize_for(
         self,
@@ -313,10 +321,22 @@ class Symbol(_Base):
         type_dict: Any = None,
         stype_dict: Any = None,
         skip_infer: bool = False,
+        *,
+        op_names: Sequence[str] | None = None,
         **kwargs: Any,
     ) -> Any:
-        """`get_backend_symbol`. The other arguments only told MXNet's back ends about shapes and types."""
-        return self.get_backend_symbol(backend)
+        """A copy of the graph, in which `_CachedOp` nodes hold the calls of `op_names` as subgraphs.
+
+        That may change the names of the outputs and the order of the arguments. remx fuses every graph when it runs,
+        which is all else that MXNet's CPU back ends did. The other arguments only told them about shapes and types.
+
+        Examples
+        --------
+        >>> graph = sym.sin(sym.exp(sym.var("x")) * 2).optimize_for("default", op_names=["exp", "_mul_scalar"])
+        >>> graph.get_children().name
+        'subgraph0'
+        """
+        return type(self)(self._partition(_subgraph_operators(backend, op_names)))
 
     def _gen_atomic_symbol(self) -> Any:
         """The node alone, with a new variable for each of its inputs."""

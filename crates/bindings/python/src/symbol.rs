@@ -103,6 +103,15 @@ impl PySymbol {
         self.symbol().outputs.iter().map(|entry| (entry.node.id(), entry.output)).collect()
     }
 
+    fn _partition(&self, operators: Vec<String>) -> PyResult<Self> {
+        let operators: Vec<_> = operators.iter().map(String::as_str).collect();
+        guard(|| self.symbol().partition(&operators)).map(Self::from)
+    }
+
+    fn _renamed(&self, name: &str) -> PyResult<Self> {
+        guard(|| self.symbol().renamed(name)).map(Self::from)
+    }
+
     fn _without_amp_casts(&self) -> Self {
         self.symbol().without_amp_casts().into()
     }

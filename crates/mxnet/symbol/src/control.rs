@@ -134,9 +134,15 @@ impl Body {
         Ok(Self { symbol: symbol.clone(), graph, op: compile(symbol), places, shapes: Memo::new(), types: Memo::new() })
     }
 
-    /// [`Graph::infer`], from what is known of the operator's inputs.
-    fn infer(&self, shapes: &[Partial], types: &[Option<DType>], mode: Mode) -> Result<Inferred<(Partial, DType)>> {
-        let known = (self.select(shapes), self.select(types), mode);
+    /// [`Graph::infer`], from what is known of the operator's inputs, and of any of the graph's own outputs.
+    fn infer(
+        &self,
+        inputs: &[Partial],
+        outputs: &[Partial],
+        types: &[Option<DType>],
+        mode: Mode,
+    ) -> Result<Inferred<(Partial, DType)>> {
+        let known = ([&self.select(inputs)[..], outputs].concat(), self.select(types), mode);
         self.shapes.get(known, |(shapes, types, _)| self.graph.infer(shapes, types, mode))
     }
 
@@ -301,7 +307,7 @@ impl Nested {
         let shapes: Vec<_> =
             args.iter().enumerate().map(|(at, x)| self.step_shape(at, x.shape().into(), args.mode)).collect();
         let types: Vec<_> = args.iter().map(|x| Some(x.dtype())).collect();
-        let found = body.infer(&shapes, &types, args.mode)?.outputs;
+        let found = body.infer(&shapes, &[], &types, args.mode)?.outputs;
         let zeros = |(shape, dtype): &(Partial, DType)| {
             Tensor::zeros(*dtype, &[&[length], &shape.known().unwrap_or_default()[..]].concat())
         };
@@ -383,9 +389,13 @@ impl Operator for Nested {
         };
         let stacked = |shape: &Partial| length.map_or_else(|| shape.clone(), |length| shape.splice(0, 0, &[length]));
         let types: Vec<_> = (0..self.inputs).map(|input| facts.dtype(input)).collect();
+        let outputs: Vec<_> = match self.flow {
+            Flow::Call => (0..self.results).map(|output| facts.output(output)).collect(),
+            _ => Vec::new(),
+        };
         for (body, gives_outputs) in self.roles() {
             let shapes: Vec<_> = (0..self.inputs).map(|at| self.step_shape(at, facts.input(at), facts.mode)).collect();
-            let found = body.infer(&shapes, &types, facts.mode)?;
+            let found = body.infer(&shapes, &outputs, &types, facts.mode)?;
             for (&input, (shape, _)) in body.places.iter().zip(found.variables) {
                 if input >= self.sequences() {
                     facts.require(input, shape)?;

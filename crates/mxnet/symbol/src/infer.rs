@@ -30,7 +30,8 @@ impl Graph {
         Ok(self.select(&self.types(given)?))
     }
 
-    /// Infers shapes, and types with them. Variables whose type nothing settles are `F32`.
+    /// Infers shapes, and types with them. Variables whose type nothing settles are `F32`. After those of the variables,
+    /// `shapes` may go on with what is known of the outputs.
     pub fn infer(&self, shapes: &[Partial], types: &[Option<DType>], mode: Mode) -> Result<Inferred<(Partial, DType)>> {
         Ok(self.select(&self.infer_values(shapes, types, mode)?))
     }
@@ -74,6 +75,9 @@ impl Graph {
             {
                 known.learn(&Partial::from_mxnet(&lens, mode.numpy_shapes));
             }
+        }
+        for (&output, given) in self.outputs.iter().zip(given.iter().skip(self.variables.len())) {
+            values[output].0.learn(given);
         }
 
         let mut progress = vec![Progress::default(); self.calls.len()];

@@ -14,6 +14,7 @@ mod json;
 mod memo;
 mod monitor;
 mod onednn;
+mod partition;
 pub mod quantize;
 mod storage;
 mod symbol;

@@ -88,7 +88,7 @@ impl Node {
         Self::new(name.into(), self.op.clone(), inputs, self.attrs()).entries().collect()
     }
 
-    fn entries(self: &Arc<Self>) -> impl Iterator<Item = Entry> {
+    pub(crate) fn entries(self: &Arc<Self>) -> impl Iterator<Item = Entry> {
         (0..self.outputs()).map(|output| Entry { node: self.clone(), output })
     }
 }
@@ -232,6 +232,13 @@ impl Symbol {
         })
     }
 
+    /// The same outputs, of a copy of their node under another name.
+    pub fn renamed(&self, name: &str) -> Result<Self> {
+        let Some(node) = self.node() else { bail!("a group of symbols has no name") };
+        let copies = node.copy(name, node.inputs.clone());
+        Ok(Self { outputs: self.outputs.iter().map(|entry| copies[entry.output].clone()).collect() })
+    }
+
     /// A copy without the casts that automatic mixed precision puts in.
     pub fn without_amp_casts(&self) -> Self {
         self.rewrite(self.nodes(), |node, inputs| match node.op.as_ref().map(Op::name) {
@@ -243,7 +250,11 @@ impl Symbol {
     /// A copy of the calls that were made in the scope of a subgraph, with a new variable for each value that they
     /// take from elsewhere. Also gives those values, in the order of the copy's variables.
     pub fn cut(&self, scope: &str) -> (Self, Self) {
-        let inside = |node: &Node| node.op.is_some() && node.attr("__subgraph_name__").is_some_and(|own| own == scope);
+        self.cut_where(|node| node.op.is_some() && node.attr("__subgraph_name__").is_some_and(|own| own == scope))
+    }
+
+    /// [`Self::cut`] for the calls that are `inside`.
+    pub(crate) fn cut_where(&self, inside: impl Fn(&Node) -> bool + Copy) -> (Self, Self) {
         let mut sources = FxHashMap::default();
         let body = self.rewrite(self.nodes_within(inside), |node, inputs| {
             if inside(node) {

@@ -4,7 +4,7 @@ import functools
 import os
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ... import _core, autograd, ndarray, symbol
@@ -14,6 +14,7 @@ from ...base import MXNetError, _check_lengths
 from ...context import current_context
 from ...ndarray import NDArray
 from ...symbol import Symbol
+from ...symbol.symbol import _subgraph_operators
 from .._kinds import as_kind, is_numpy, tensor_types
 from ..parameter import Parameter, ParameterDict
 from . import guards
@@ -39,7 +40,7 @@ def _first_tensor(args: tuple) -> Any:
         raise ValueError(f"a HybridBlock needs an NDArray or a Symbol among its inputs, but got {args}")
     symbols = [value for value in tensors if isinstance(value, Symbol)]
     if 0 < len(symbols) < len(tensors) and tracing.tracer is None:
-        raise ValueError("the inputs of a HybridBlock need to be all arrays or all symbols, not some of each")
+        raise MixedInputsError("the inputs of a HybridBlock need to be all arrays or all symbols, not some of each")
     return (symbols or tensors)[0]
 
 
@@ -58,6 +59,8 @@ def _traceable(forward: Callable) -> Callable:
         first: Any = next((value for value in leaves(args) if isinstance(value, tensor_types)), None)
         if tracing.tracer is not None and isinstance(first, NDArray):
             return run(self, *_lifted(args), **kwargs)
+        if first is None and args and not kwargs and defaults.is_2() and all(value is None for value in args):
+            raise ValueError(f"{self.name} needs an array among its inputs, but all are None")
         if not (self._traces_forward and is_numpy(first)):
             return forward(self, *args, **kwargs)
         if isinstance(first, Symbol):
@@ -76,7 +79,8 @@ def _traceable(forward: Callable) -> Callable:
         if type(self).infer_shape is not HybridBlock.infer_shape:
             self._finish_init(self._reg_params.values(), args)
         with first.context:
-            return forward(self, *args, **kwargs)
+            outputs = forward(self, *args, **kwargs)
+        return outputs if isinstance(outputs, NDArray) else self._of_one_kind(outputs)
 
     return run
 
@@ -104,6 +108,8 @@ class HybridBlock(Block):
 
     #: Whether a call on `mx.np` arrays has made those of the parameters, as MXNet 2.0 does without `set_np`.
     _has_numpy_params = False
+    #: The operators whose calls its graph holds in subgraphs.
+    _op_names: Sequence[str] = ()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -157,14 +163,20 @@ class HybridBlock(Block):
         super().cast(dtype)
 
     def hybridize(
-        self, active: bool = True, backend: str | None = None, clear: bool = True, *_: Any, **__: Any
+        self,
+        active: bool = True,
+        backend: str | None = None,
+        clear: bool = True,
+        *_: Any,
+        op_names: Sequence[str] | None = None,
+        **__: Any,
     ) -> None:
         """Compiles the block on its next call; or with `active=False`, stops doing so.
 
+        `backend` and `op_names` are as for `Symbol.optimize_for`, and hold for `export` too.
         `static_alloc`, `static_shape` and the other options tuned MXNet's speed. Every graph here is planned and fused.
         """
-        if backend is not None:
-            symbol.var("data").get_backend_symbol(backend)  # Refuses one that would change the results.
+        self._op_names = _subgraph_operators(backend or "default", op_names) if backend or op_names else ()
         self._active = active
         if clear:
             self._clear_cached_op()
@@ -312,7 +324,9 @@ class HybridBlock(Block):
             extras = self._traced_params
             formats = (self._in_format, self._out_format)
             hook = (self._callback, self._monitor_all)
-            op = CompiledGraph(inputs, _core.autocast_graph(graph), params | extras, *formats, *hook, conditions)
+            op = CompiledGraph(
+                inputs, self._partitioned(_core.autocast_graph(graph)), params | extras, *formats, *hook, conditions
+            )
             used = set(graph.list_inputs())
             if unused := [name for name in (*(variable.name for variable in inputs), *params) if name not in used]:
                 warnings.warn(f"the outputs of {self.name} do not depend on {', '.join(unused)}", stacklevel=5)
@@ -328,6 +342,9 @@ class HybridBlock(Block):
             else:
                 self._cached_op = op
             return op
+
+    def _partitioned(self, graph: Any) -> Any:
+        return type(graph)(graph._partition(self._op_names)) if self._op_names else graph
 
     def _known_op(self, args: tuple) -> CompiledGraph | None:
         return self._cached_op or self._specialized_ops.get(
@@ -369,8 +386,13 @@ class HybridBlock(Block):
         arrays = {f"{role}:{name}": params[name]._reduce() for name, role in roles.items() if name in params}
         files = f"{path}-symbol.json", f"{path}-{epoch:04d}.params"
         _core.save_arrays(files[1], list(arrays.values()), list(arrays))
-        (graph if remove_amp_cast else _core.autocast_graph(graph)).save(files[0], remove_amp_cast=remove_amp_cast)
+        graph = Symbol(graph._without_amp_casts()) if remove_amp_cast else _core.autocast_graph(graph)
+        self._partitioned(graph).save(files[0], remove_amp_cast=False)
         return files
+
+
+class MixedInputsError(ValueError, TypeError):
+    """Arrays and symbols in one call of a block, for which MXNet 1.9 has the first class and 2.0 the second."""
 
 
 class ShapeInferenceError(MXNetError, ValueError):
