@@ -8,6 +8,7 @@ __version__: str
 class Array:
     writable: bool
     _fresh_grad: bool
+    _node: Any
     def __init__(self, handle: Any = None, writable: bool = True) -> None: ...
     @property
     def shape(self) -> tuple[int, ...]: ...

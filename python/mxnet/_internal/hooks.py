@@ -28,6 +28,7 @@ _HOOKS = {
     "ARRAY_FOR_SUBSCRIPT": ("ndarray.ndarray", "_for_subscript"),
     "NAME_AND_ATTRS": ("_internal.registry", "name_and_attrs"),
     "NOTE_USE": ("_internal.tracing", "note_use"),
+    "DEFERRED_COMPUTE": ("_internal.deferred_compute", "find"),
     "SIGNATURE": ("_internal.registry", "signature"),
 }
 

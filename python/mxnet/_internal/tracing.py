@@ -11,6 +11,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from .. import _core
+
 
 class Tracer(Protocol):
     """The trace in progress."""
@@ -50,12 +52,14 @@ state = _State()
 
 @contextlib.contextmanager
 def untraced() -> Iterator[None]:
-    """A `with` block in which `mx.np` computes on arrays, even during a trace."""
+    """A `with` block in which `mx.np` computes on arrays, even during a trace, and deferred compute is off."""
     tracer, state.tracer = state.tracer, None
+    was_deferred = _core.set_deferred_compute(False)
     try:
         yield
     finally:
         state.tracer = tracer
+        _core.set_deferred_compute(was_deferred)
 
 
 def note_use(array: Any) -> None:

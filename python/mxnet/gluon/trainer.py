@@ -1,9 +1,10 @@
 """Applies an optimizer to the parameters of a network."""
 
 import os
+import sys
 from typing import Any
 
-from .. import _core
+from .. import _core, ndarray
 from .. import optimizer as optimizers
 from ..kvstore.base import create
 from ..kvstore.kvstore import exchange
@@ -51,6 +52,7 @@ class Trainer:
     #: What `amp.init_trainer` gives it.
     _amp_loss_scaler: Any = None
     _amp_original_scale: float
+    _kvstore: Any = None
 
     def __init__(
         self,
@@ -82,8 +84,15 @@ class Trainer:
         self._scale = optimizer.rescale_grad
         self._compression_params = compression_params
         self._kvstore_params = {"kvstore": kvstore, "update_on_kvstore": update_on_kvstore}
-        self._kvstore: Any = None
         self._reset_kvstore()
+
+    def __del__(self) -> None:
+        # Only the store has every row of a sparse parameter, which may live on.
+        if self._kvstore is None or sys.is_finalizing():
+            return
+        for index, param in enumerate(self._params):
+            if param._outlives(self) and param not in self._params_to_init:
+                self._kvstore.row_sparse_pull(index, param._data, row_ids=ndarray.arange(param.shape[0], dtype="int64"))
 
     def _use(self, optimizer: Any) -> None:
         self._optimizer = optimizer

@@ -67,11 +67,13 @@ def constant(values: onp.ndarray, symbolic: bool = False, ctx: Context | None = 
     """Values as an array, or as a symbol if a graph is being built."""
     if tracer := tracing.state.tracer:
         return tracer.lift(from_numpy(values, ctx))
-    if not (symbolic or _state.symbolic):
+    symbolic = symbolic or _state.symbolic
+    if not (symbolic or _core.is_deferred_compute()):
         return from_numpy(values, ctx)
     numbers = [plain(number) for number in values.flat]
     value = numbers[0] if len(numbers) == 1 else numbers
-    return operator("_npi_full", True, True)(shape=values.shape, value=value, dtype=values.dtype)
+    place = None if symbolic else ctx or current_context()
+    return operator("_npi_full", symbolic, True)(shape=values.shape, value=value, dtype=values.dtype, ctx=place)
 
 
 def operand(x: Any, symbolic: bool = False, beside: Sequence[Any] = ()) -> Any:

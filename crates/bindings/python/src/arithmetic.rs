@@ -10,6 +10,7 @@ use remx::{Array, Attrs, Op};
 use crate::amp::Autocast;
 use crate::array::PyArray;
 use crate::classes::{check_same_kind, wrap_array};
+use crate::deferred_compute::{defer, is_deferred_compute};
 use crate::errors::{guard, sized};
 use crate::recent::RecentOps;
 use crate::text;
@@ -57,7 +58,11 @@ arithmetic! {
 impl Arithmetic {
     /// `this ∘ other`, or if `reversed`, `other ∘ this`.
     #[inline]
-    pub fn apply<'py>(&self, this: &Bound<PyArray>, other: &Object<'py>, reversed: bool) -> PyResult<Object<'py>> {
+    pub fn apply<'py>(&self, this: &Bound<'py, PyArray>, other: &Object<'py>, reversed: bool) -> PyResult<Object<'py>> {
+        if is_deferred_compute() {
+            let names = [self.two_arrays, self.number_on_right, self.number_on_left];
+            return defer(other.py(), "arithmetic", (names, this, other, reversed));
+        }
         let result =
             self.dispatch(PyArray::operand(this)?, other, reversed, |op, inputs| match Autocast::current() {
                 Some(autocast) => autocast.call(op, inputs, Op::call_one),

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use crate::amp::Autocast;
 use crate::array::PyArray;
 use crate::classes::{check_same_kind, wrap_array, wrap_arrays, wrap_symbol};
+use crate::deferred_compute::{defer, is_deferred_compute};
 use crate::errors::{guard, sized};
 use crate::recent::RecentOps;
 use crate::symbol::PySymbol;
@@ -67,6 +68,9 @@ impl Function {
 
     #[pyo3(signature = (*args, **kwargs))]
     fn __call__<'py>(&self, args: &Bound<'py, PyTuple>, kwargs: Option<&Bound<'py, PyDict>>) -> PyResult<Object<'py>> {
+        if !self.symbolic && is_deferred_compute() {
+            return defer(args.py(), "call", (&self.operator, self.numpy, args, kwargs));
+        }
         let mut call = self.sort(args, kwargs)?;
         if self.has_num_args && call.attrs.text("num_args").is_none() {
             call.attrs.set("num_args", (call.positional.iter().flatten().count() + call.named.len()).to_string());

@@ -7,11 +7,12 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList};
 use remx::autograd::GradReq;
-use remx::graph::{Binding, Executor, Monitor, compile, monitored};
+use remx::graph::{Binding, Executor, Monitor, Symbol, compile, monitored};
 use remx::{Array, Mode, Op, invalid};
 
 use crate::array::PyArray;
 use crate::classes::{context, wrap_array, wrap_arrays};
+use crate::deferred_compute::{defer, is_deferred_compute};
 use crate::errors::{detached, guard, in_python};
 use crate::symbol::PySymbol;
 
@@ -34,7 +35,10 @@ fn monitor(callback: Py<PyAny>, inputs: bool, of_executor: bool) -> Monitor {
 
 /// A symbol as one operator, which autograd records as any other. Its inputs are those of `list_inputs`.
 #[pyclass(frozen, module = "mxnet._core")]
-pub struct Compiled(Op);
+pub struct Compiled {
+    op: Op,
+    symbol: Symbol,
+}
 
 #[pymethods]
 impl Compiled {
@@ -46,13 +50,18 @@ impl Compiled {
             Some(callback) => monitored(&symbol, monitor(callback, monitor_all, false)),
             None => compile(&symbol),
         };
-        Ok(Self(op))
+        Ok(Self { op, symbol })
     }
 
     #[pyo3(signature = (inputs, numpy = false))]
-    fn __call__<'py>(&self, py: Python<'py>, inputs: Vec<Object<'py>>, numpy: bool) -> PyResult<Bound<'py, PyList>> {
+    fn __call__<'py>(this: &Bound<'py, Self>, inputs: Vec<Object<'py>>, numpy: bool) -> PyResult<Bound<'py, PyList>> {
+        let py = this.py();
+        let Self { op, symbol } = this.get();
+        if is_deferred_compute() {
+            return Ok(defer(py, "graph", (this, PySymbol::from(symbol.clone()), inputs, numpy))?.cast_into()?);
+        }
         let inputs = PyArray::all(&inputs)?;
-        wrap_arrays(py, detached(py, || self.0.call(&inputs))?, numpy)
+        wrap_arrays(py, detached(py, || op.call(&inputs))?, numpy)
     }
 }
 

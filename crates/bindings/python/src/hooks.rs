@@ -77,6 +77,8 @@ hooks! {
     NAME_AND_ATTRS,
     /// `(array)`: tells this thread's trace, if it has one, that an eager call uses an array.
     NOTE_USE,
+    /// `(name) -> function`: what takes the place of an eager call in deferred compute mode.
+    DEFERRED_COMPUTE,
     /// `(function) -> inspect.Signature`.
     SIGNATURE,
 }

@@ -8,6 +8,7 @@ mod classes;
 mod cuda_arrays;
 mod custom;
 mod data;
+mod deferred_compute;
 mod deploy;
 mod dlpack;
 mod engine;
@@ -51,6 +52,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     autograd::register(module)?;
     cuda_arrays::register(module)?;
     data::register(module)?;
+    deferred_compute::register(module)?;
     deploy::register(module)?;
     onnx_import::register(module)?;
     dlpack::register(module)?;

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ... import autograd, initializer, ndarray, symbol
-from ..._internal import defaults
+from ..._internal import defaults, deferred_compute
 from ..._internal.tracing import state as tracing
 from ..._internal.tracing import untraced
 from ...base import STORAGE_TYPES, MXNetError, dtype_code, dtype_name, integer_types, mx_real_t
@@ -201,8 +201,15 @@ class Parameter:
     def _set_trainer(self, trainer: Any) -> None:
         if self._stype != "default" and trainer is not None and self._trainer not in (None, trainer):
             raise RuntimeError(f"'{self.name}' is {self._stype}, so it can have only one Trainer, and it has one")
-        # A sparse parameter's values live in the trainer's store, which therefore has to stay.
-        self._trainer_ref = trainer and (weakref.ref(trainer) if self._stype == "default" else lambda: trainer)
+        # A sparse parameter's values live in the trainer's store. In MXNet 1.9 it keeps the trainer, and in 2.0 it
+        # takes them back when the trainer goes.
+        keeps = self._stype != "default" and not defaults.is_2()
+        self._trainer_ref = trainer and ((lambda: trainer) if keeps else weakref.ref(trainer))
+
+    def _outlives(self, trainer: Any) -> bool:
+        """Whether its values are in the store of a trainer that it does not keep."""
+        is_weak = isinstance(self._trainer_ref, weakref.ref)
+        return self._stype != "default" and is_weak and self._trainer in (None, trainer)
 
     def initialize(
         self,
@@ -267,6 +274,7 @@ class Parameter:
             self._grad = [as_kind(grad, is_numpy(arrays) and grad.stype == "default") for grad in grads]
             autograd.mark_variables(arrays, self._grad, self._grad_req)
         self._data = arrays
+        deferred_compute.parameters[id(self)] = self
         self._slots = self._find_slots() if self._stype == "default" and not self._overrides_readers() else {}
 
     def _overrides_readers(self) -> bool:

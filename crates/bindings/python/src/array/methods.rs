@@ -8,12 +8,15 @@ use pyo3::prelude::*;
 use pyo3::pyclass::CompareOp;
 use pyo3::types::{PyBytes, PyList, PyString, PyTuple};
 use remx::autograd::GradReq;
+use remx::graph::Symbol;
 use remx::{Array, DType, Error, ErrorKind, Mode, Op, Shape, Storage, Tensor, attrs, ensure, invalid};
 
 use super::{Object, PyArray, Slot};
 use crate::arithmetic::{ADD, DIV, EQ, GE, GT, LE, LT, MOD, MUL, NE, POW, SUB};
 use crate::classes::{context, wrap_array, wrap_arrays};
+use crate::deferred_compute::{defer, is_deferred_compute};
 use crate::errors::{guard, reading, sized};
+use crate::symbol::PySymbol;
 use crate::{cuda_arrays, hooks, subscript, text};
 
 /// The bytes of a C-contiguous Python buffer.
@@ -33,16 +36,19 @@ impl PyArray {
     #[new]
     #[pyo3(signature = (handle = None, writable = true))]
     fn new(handle: Option<Object<'_>>, writable: bool) -> PyResult<Self> {
+        let mut node = None;
         let array = match handle {
             Some(mut handle) => {
                 if !handle.is_instance_of::<Self>() {
                     handle = hooks::ARRAY_OF_POINTER.get(handle.py())?.call1((&handle,))?;
                 }
-                handle.cast::<Self>()?.get().array.clone()
+                let other = handle.cast::<Self>()?.get();
+                node.clone_from(&other.node.lock());
+                other.array.clone()
             }
             None => Slot::default(),
         };
-        Ok(Self { array, read_only: AtomicBool::new(!writable) })
+        Ok(Self { array, read_only: AtomicBool::new(!writable), node: node.into() })
     }
 
     /// Returns once the array is computed, which on the CPU it is. If computing it failed, this raises the error.
@@ -187,6 +193,18 @@ impl PyArray {
         Ok(())
     }
 
+    /// The symbol that stands for it in deferred compute, or `None`.
+    #[getter]
+    fn _node(&self) -> Option<PySymbol> {
+        self.node.lock().clone().map(|entry| Symbol { outputs: vec![entry] }.into())
+    }
+
+    #[setter(_node)]
+    fn set_node(&self, symbol: Option<&Bound<PySymbol>>) -> PyResult<()> {
+        *self.node.lock() = guard(|| symbol.map(|symbol| symbol.get().symbol().single().cloned()).transpose())?;
+        Ok(())
+    }
+
     fn _attach_grad(&self, grad_req: &str, stype: &str) -> PyResult<()> {
         let array = self.array()?;
         guard(|| array.attach_grad(GradReq::named(grad_req)?, Storage::named(stype)?))
@@ -214,6 +232,9 @@ impl PyArray {
     }
 
     fn _detach<'py>(this: &Bound<'py, Self>, numpy: bool) -> PyResult<Object<'py>> {
+        if is_deferred_compute() {
+            return defer(this.py(), "detach", (this, numpy));
+        }
         wrap_array(this.py(), Self::operand(this)?.detach(), numpy)
     }
 
@@ -244,6 +265,9 @@ impl PyArray {
         reverse: bool,
         numpy: bool,
     ) -> PyResult<Object<'py>> {
+        if is_deferred_compute() {
+            return defer(this.py(), "reshape", (this, shape, reverse, numpy));
+        }
         let array = Self::operand(this)?;
         let codes = text::of_value(shape, false)?;
         let view = guard(|| {
@@ -256,12 +280,18 @@ impl PyArray {
 
     #[pyo3(name = "_index")]
     fn index<'py>(this: &Bound<'py, Self>, key: &Object<'py>, numpy: bool) -> PyResult<Object<'py>> {
+        if is_deferred_compute() {
+            return defer(this.py(), "index", (this, key, numpy));
+        }
         let array = Self::operand(this)?;
         let items = subscript::parse(key)?;
         wrap_array(key.py(), guard(|| array.index(&items, numpy))?, numpy)
     }
 
     fn __getitem__<'py>(this: &Bound<'py, Self>, key: &Object<'py>) -> PyResult<Object<'py>> {
+        if is_deferred_compute() {
+            return defer(this.py(), "index", (this, key, false));
+        }
         let array = Self::operand(this)?;
         let items = subscript::parse(key)?;
         wrap_array(key.py(), guard(|| array.index(&items, Mode::current().numpy_shapes))?, false)

@@ -5,10 +5,13 @@ mod methods;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use parking_lot::Mutex;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
+use remx::graph::Entry;
 use remx::{Array, invalid};
 
+use crate::deferred_compute::{defer, is_deferred_compute};
 use crate::errors::exception;
 use crate::tracing;
 
@@ -19,6 +22,8 @@ type Object<'py> = Bound<'py, PyAny>;
 pub struct PyArray {
     array: Slot,
     read_only: AtomicBool,
+    /// What stands for it in the graph of deferred compute.
+    node: Mutex<Option<Entry>>,
 }
 
 /// Filling a `OnceLock` is a twentieth of a call on small arrays, so only an array that is unpickled has one.
@@ -48,7 +53,7 @@ impl Slot {
 impl From<Array> for PyArray {
     #[inline]
     fn from(array: Array) -> Self {
-        Self { array: Slot::Filled(array), read_only: false.into() }
+        Self { array: Slot::Filled(array), read_only: false.into(), node: Mutex::new(None) }
     }
 }
 
@@ -88,6 +93,9 @@ impl PyArray {
     pub fn for_writing<'a>(this: &'a Bound<Self>) -> PyResult<&'a Array> {
         if this.get().read_only.load(Relaxed) {
             return Err(PyValueError::new_err("the array is read-only"));
+        }
+        if is_deferred_compute() {
+            defer(this.py(), "check_write", (this,))?;
         }
         Self::operand(this)
     }
