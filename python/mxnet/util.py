@@ -100,7 +100,10 @@ def _within(scope: Callable[[], Any], target: Any) -> Any:
             if isinstance(member, property) and member.fget:
                 setattr(target, name, member.getter(_within(scope, member.fget)))
             elif isinstance(member, staticmethod | classmethod) and inspect.isfunction(member.__func__):
-                setattr(target, name, type(member)(_within(scope, member.__func__)))
+                # MXNet makes every static method an ordinary one, so programs have some that take `self`.
+                method = _within(scope, member.__func__)
+                takes_self = list(inspect.signature(method).parameters)[:1] == ["self"]
+                setattr(target, name, method if takes_self and type(member) is staticmethod else type(member)(method))
             elif inspect.isfunction(member):
                 setattr(target, name, _within(scope, member))
         return target

@@ -6,6 +6,7 @@ import os
 import random
 import subprocess
 import sys
+import weakref
 
 import mxnet as mx
 import numpy as onp
@@ -275,6 +276,53 @@ def test_boxes_follow_their_picture():
         rows, columns = moved.asnumpy()[..., 0].nonzero()
         assert box.tolist() == [[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1, 7]]
     assert vision.ImageBboxCrop((4, 0, 5, 5))(picture, boxes)[1].shape == (0, 5)
+
+
+def test_a_sparse_parameter_takes_its_rows_back_from_a_trainer_that_goes(two):
+    table = gluon.Parameter("table", shape=(3, 1), stype="row_sparse", grad_stype="row_sparse")
+    table.initialize("ones")
+    trainer = gluon.Trainer([table], "sgd", {"learning_rate": 0.25})
+    rows = table.row_sparse_data(mx.nd.array([1]))
+    with autograd.record():
+        loss = mx.nd.sparse.Embedding(mx.nd.array([1]), rows, input_dim=3, output_dim=1, sparse_grad=True)
+    loss.backward()
+    trainer.step(1)
+    gone = weakref.ref(trainer)
+    del trainer
+    assert gone() is None
+    trainer = gluon.Trainer([table], "sgd")
+    assert table.row_sparse_data(mx.nd.arange(3)).asnumpy().tolist() == [[1], [0.75], [1]]
+    assert table._trainer is trainer
+
+
+def test_use_np_passes_the_instance_to_a_static_method_that_asks_for_it():
+    @mx.util.use_np
+    class Both:
+        plain = staticmethod(lambda x: (x, mx.util.is_np_array()))
+        asking = staticmethod(lambda self, x: (self, x))
+
+    both = Both()
+    assert (both.plain(1), Both.plain(2), both.asking(3)) == ((1, True), (2, True), (both, 3))
+
+
+def test_a_symbol_is_renamed_and_keeps_its_variables():
+    x = mx.sym.var("x")
+    y = x + 1
+    y._set_attr(name="next")
+    assert (y.list_outputs(), (y + x).list_arguments()) == (["next_output"], ["x"])
+
+
+def test_a_block_refuses_to_mix_kinds(two):
+    class Mixing(gluon.HybridBlock):
+        def forward(self, x, y=None):
+            return x, x.as_nd_ndarray()
+
+    with pytest.raises(TypeError, match=r"both mx\.np and mx\.nd"):
+        Mixing()(np.ones(2))
+    with pytest.raises(ValueError, match="all are None"):
+        Mixing()(None, None)
+    with pytest.raises(TypeError, match="all arrays or all symbols"):
+        gluon.nn.Identity()(np.ones(2), mx.sym.var("y"))
 
 
 def test_a_list_names_pictures_and_labels(tmp_path):

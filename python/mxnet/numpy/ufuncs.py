@@ -34,6 +34,10 @@ _MIRRORED = {"less": "greater", "less_equal": "greater_equal", "greater": "less"
 _NEVER_WIDENED = ("_npi_true_divide_scalar", "_npi_rtrue_divide_scalar")
 
 
+class UnsupportedOption(NotImplementedError, TypeError):
+    """A keyword of NumPy's that has no effect here. MXNet's functions raise either class for it."""
+
+
 def check_options(name: str, options: dict[str, Any]) -> None:
     """Refuses the keywords of NumPy's universal functions, unless they have their default values."""
     for key, value in options.items():
@@ -42,7 +46,7 @@ def check_options(name: str, options: dict[str, Any]) -> None:
         if key == "dtype":
             onp.dtype(value)
         if value is not _OPTIONS[key] and not (isinstance(value, str) and value == _OPTIONS[key]):
-            raise NotImplementedError(f"mx.np.{name} supports only {key}={_OPTIONS[key]!r}. Use astype or np.where")
+            raise UnsupportedOption(f"mx.np.{name} supports only {key}={_OPTIONS[key]!r}. Use astype or np.where")
 
 
 def _named(function: Callable, name: str, op: str) -> Any:
