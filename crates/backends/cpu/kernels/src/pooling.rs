@@ -25,7 +25,7 @@ impl<T: Real> Fold<T> for Max {
 
     #[inline(always)]
     fn step<S: Simd>(total: T::Vector<S>, x: T::Vector<S>, _: T::Vector<S>) -> T::Vector<S> {
-        (x.simd_gt(total) | x.is_nan()).select(x, total)
+        x.is_nan().select(x, x.simd_gt(total).select(x, total))
     }
 }
 

@@ -33,6 +33,11 @@ pub fn name() -> &'static str {
     }
 }
 
+/// About the size of a core's L2 cache. CPUs with wider vectors have larger ones.
+pub(crate) fn l2_bytes() -> usize {
+    dispatch!(level(), simd => lanes::<f32, _>(simd)) << 16
+}
+
 /// Compiles a plain loop once for each instruction set, so that the compiler vectorises it, and runs the best.
 #[macro_export]
 macro_rules! vectorized {
@@ -144,6 +149,56 @@ pub(crate) fn store_clipped<T: Real, S: Simd>(value: T::Vector<S>, to: &mut [T])
         Some(whole) => value.store_slice(whole),
         None => to.copy_from_slice(&value.as_slice()[..to.len()]),
     }
+}
+
+/// Whether loading or storing some lanes of a vector is as fast as moving all of them, as it is with AVX-512.
+pub(crate) const fn has_lane_masks<S: Simd>() -> bool {
+    cfg!(target_arch = "x86_64") && size_of::<S::f32s>() == 64
+}
+
+/// The mask of the 32-bit words in the first `len` lanes.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn word_mask<T>(len: usize) -> u16 {
+    ((1_u32 << (len * size_of::<T>() / 4)) - 1) as u16
+}
+
+/// Loads the first `len` lanes, and zeroes the others, if the CPU [`has_lane_masks`]. Otherwise it loads them all.
+///
+/// # Safety
+/// Those lanes must be readable at `from`.
+#[inline(always)]
+pub(crate) unsafe fn load_masked<T: Real, S: Simd>(simd: S, from: *const T, len: usize) -> T::Vector<S> {
+    debug_assert!(has_lane_masks::<S>() || len == lanes::<T, S>(simd));
+    #[cfg(target_arch = "x86_64")]
+    if const { has_lane_masks::<S>() } {
+        // SAFETY: the caller's promise, and vectors of this size are those of AVX-512.
+        return unsafe {
+            let words = std::arch::x86_64::_mm512_maskz_loadu_ps(word_mask::<T>(len), from.cast());
+            load(simd, (&raw const words).cast::<T>())
+        };
+    }
+    // SAFETY: the caller's promise.
+    unsafe { load(simd, from) }
+}
+
+/// The store that matches [`load_masked`].
+///
+/// # Safety
+/// The lanes must be writable at `to`.
+#[inline(always)]
+pub(crate) unsafe fn store_masked<T: Real, S: Simd>(value: T::Vector<S>, to: *mut T, len: usize) {
+    debug_assert!(has_lane_masks::<S>() || len == T::Vector::<S>::LEN);
+    #[cfg(target_arch = "x86_64")]
+    if const { has_lane_masks::<S>() } {
+        use std::arch::x86_64::{_mm512_loadu_ps, _mm512_mask_storeu_ps};
+        // SAFETY: the caller's promise, and vectors of this size are those of AVX-512.
+        return unsafe {
+            _mm512_mask_storeu_ps(to.cast(), word_mask::<T>(len), _mm512_loadu_ps(value.as_slice().as_ptr().cast()))
+        };
+    }
+    // SAFETY: the caller's promise.
+    unsafe { store::<T, S>(value, to) }
 }
 
 /// Clamps each lane, and keeps NaN.

@@ -9,10 +9,13 @@ use bytemuck::Pod;
 
 use super::descriptor::{Conv, Filter};
 use crate::gemm::{self, Epilogue, Matrix, Output, Packed, Rhs};
-use crate::pool::{self, GRAIN};
+use crate::pool::{self, Disjoint, GRAIN};
 use crate::simd::Real;
-use crate::window::Axis;
+use crate::window::{Axis, Windows};
 use crate::{Aligned, Grid, Result};
+
+/// Images of this size are padded and convolved one at a time, so that the copy stays in the cache.
+const MIN_SEPARATE_IMAGE_BYTES: usize = 256 << 10;
 
 /// One group's weights, with a row for each tap and input channel.
 pub fn filter_matrix<'a, T>(conv: &Conv, filter: Filter<'a, T>, group: usize) -> Matrix<'a, T> {
@@ -35,6 +38,20 @@ pub fn forward<T: Real>(
     epilogue: Epilogue<T>,
     y: &mut [T],
 ) -> Result {
+    let batch = conv.windows.batch;
+    let is_padded = conv.windows.axes.iter().any(|axis| axis.pad > 0);
+    if packed.is_some() && is_padded && batch > 1 && size_of_val(x) / batch >= MIN_SEPARATE_IMAGE_BYTES {
+        let one = Conv { windows: Windows { batch: 1, ..conv.windows }, ..*conv };
+        let x_len = x.len() / batch;
+        let y_len = y.len() / batch;
+        let y = Disjoint::new(y);
+        return pool::try_spread(batch, |image| {
+            let residual = epilogue.residual.map(|all| &all[image * y_len..][..y_len]);
+            // SAFETY: each image has its own output.
+            let y = unsafe { y.slice(image * y_len, y_len) };
+            forward(&one, &x[image * x_len..][..x_len], filter, packed, Epilogue { residual, ..epilogue }, y)
+        });
+    }
     let image = Padded::for_windows(conv, x)?;
     for group in 0..conv.groups {
         let first = group * conv.out_channels / conv.groups;

@@ -1,10 +1,12 @@
 //! Depthwise convolution by the common filters: three or five taps wide, at stride one or two.
 //!
 //! A block of adjacent pixels keeps one vector of channels of its sums in registers. Each pixel under the block is then
-//! loaded once for all the windows that cover it, and the block goes through its channels in the order of memory.
-//! The CPU cannot foresee those strides, so each block fetches its share of the next line's pixels.
+//! loaded once for all the windows that cover it. In a small image, the block moves down a band of lines before it
+//! takes the next vector, so that its weights and most of its pixels are still in the L1 cache. A large image comes
+//! from main memory, so it is taken a line at a time, and each block fetches its share of the next line's pixels.
 
 use fearless_simd::prelude::*;
+use smallvec::SmallVec;
 
 use super::descriptor::Conv;
 use crate::epilogue::{Epilogue, apply_residual};
@@ -14,6 +16,10 @@ use crate::window::Axis;
 
 /// The lengths of block that have loops of their own.
 const BLOCKS: [usize; 3] = [8, 7, 4];
+/// The most lines of a band.
+const MAX_BAND: usize = 8;
+/// An input of fewer bytes is likely to be in the caches, where prefetching it would add a third to the time.
+const MIN_PREFETCHED_BYTES: usize = 2 << 20;
 
 /// Whether the windows have one of these forms, and reach past the sides by no more than half their width.
 pub fn is_applicable(conv: &Conv) -> bool {
@@ -34,34 +40,45 @@ pub fn forward<T: Real>(conv: &Conv, x: &[T], filter: &[T], epilogue: Epilogue<T
     let fitting = BLOCKS.into_iter().filter(|&block| block <= across.output);
     let block = fitting.min_by_key(|&block| across.output.div_ceil(block) * (block + 1));
     let line_len = across.output * channels;
-    let lines_per_task = (GRAIN / 2).div_ceil(line_len);
+    let prefetches = size_of_val(x) >= MIN_PREFETCHED_BYTES;
+    // Pixels that are a multiple of this far apart fall on too few sets of the L1 cache to stay there.
+    let thrashes = (channels * size_of::<T>()).is_multiple_of(1024);
+    let band_len = line_len * if prefetches || thrashes { 1 } else { MAX_BAND };
+    let share = if prefetches { 0 } else { (y.len() / line_len).div_ceil(pool::available()) };
+    let lines_per_task = (GRAIN / 2).div_ceil(line_len).max(share);
+    let line_at = |index: usize| {
+        let mut sources = (0..down.size).filter_map(|tap| Some((tap, down.source(index % down.output, tap)?)));
+        let Some((tap, source)) = sources.next() else { return Line::default() };
+        Line {
+            x: (index / down.output * down.input + source) * across.input * channels,
+            filter: tap * across.size * channels,
+            rows: 1 + sources.count(),
+        }
+    };
     pool::for_each_chunk(y, lines_per_task * line_len, |task, y| {
         pool::account(y.len() * conv.windows.taps());
-        for (index, y) in (task * lines_per_task..).zip(y.chunks_mut(line_len)) {
-            let image = index / down.output;
-            let height = index % down.output;
-            let mut sources = (0..down.size).filter_map(|tap| Some((tap, down.source(height, tap)?)));
-            let first = sources.next();
-            let (tap, source) = first.unwrap_or_default();
-            let line = Line {
-                x: &x[(image * down.input + source) * across.input * channels..],
-                filter: &filter[tap * across.size * channels..],
-                rows: first.map_or(0, |_| 1 + sources.count()),
+        let mut first = task * lines_per_task;
+        for y in y.chunks_mut(band_len) {
+            let lines: SmallVec<[_; MAX_BAND]> = (first..first + y.len() / line_len).map(line_at).collect();
+            let residual = epilogue.residual.map(|all| &all[first * line_len..][..y.len()]);
+            first += lines.len();
+            let band = Band {
+                x,
+                filter,
+                lines: &lines,
                 row_step: down.dilation * across.input * channels,
                 across,
                 channels,
-                epilogue: Epilogue {
-                    residual: epilogue.residual.map(|all| &all[index * line_len..][..line_len]),
-                    ..epilogue
-                },
+                prefetches,
+                epilogue: Epilogue { residual, ..epilogue },
             };
             macro_rules! choose {
                 ($(($size:literal, $stride:literal))*) => {
                     dispatch!(level(), simd => match (across.size, across.stride, block) {
                         $(
-                            ($size, $stride, Some(8)) => line.specialized::<_, $size, $stride, 8>(simd, y),
-                            ($size, $stride, Some(7)) => line.specialized::<_, $size, $stride, 7>(simd, y),
-                            ($size, $stride, Some(4)) => line.specialized::<_, $size, $stride, 4>(simd, y),
+                            ($size, $stride, Some(8)) => band.specialized::<_, $size, $stride, 8>(simd, y),
+                            ($size, $stride, Some(7)) => band.specialized::<_, $size, $stride, 7>(simd, y),
+                            ($size, $stride, Some(4)) => band.specialized::<_, $size, $stride, 4>(simd, y),
                         )*
                         form => unreachable!("no block has the form {form:?}"),
                     })
@@ -72,36 +89,47 @@ pub fn forward<T: Real>(conv: &Conv, x: &[T], filter: &[T], epilogue: Epilogue<T
     });
 }
 
-/// One row of the output. `x` and `filter` start at the first row of its windows that is inside the image.
+/// One row of the output.
+#[derive(Clone, Copy, Default)]
+struct Line {
+    /// The offsets of the first row of its windows that is inside the image.
+    x: usize,
+    filter: usize,
+    /// The rows of its windows that are inside the image.
+    rows: usize,
+}
+
+/// Adjacent rows of the output.
 #[derive(Clone, Copy)]
-struct Line<'a, T> {
+struct Band<'a, T> {
     x: &'a [T],
     filter: &'a [T],
-    /// The rows of the windows that are inside the image, and the distance between them.
-    rows: usize,
+    lines: &'a [Line],
+    /// The distance between the rows of a window.
     row_step: usize,
     across: Axis,
     channels: usize,
+    prefetches: bool,
     epilogue: Epilogue<'a, T>,
 }
 
-impl<T: Real> Line<'_, T> {
+impl<T: Real> Band<'_, T> {
     /// Gives each form of block a function of its own. The last block steps back to end with the line.
     #[inline(never)]
     fn specialized<S: Simd, const SIZE: usize, const STRIDE: usize, const PIXELS: usize>(&self, simd: S, y: &mut [T]) {
         simd.vectorize(
             #[inline(always)]
             || {
-                let line = *self;
+                let band = *self;
                 let width = self.across.output;
                 for block in 0..width.div_ceil(PIXELS) {
-                    line.block::<S, SIZE, STRIDE, PIXELS>(simd, (block * PIXELS).min(width - PIXELS), y);
+                    band.block::<S, SIZE, STRIDE, PIXELS>(simd, (block * PIXELS).min(width - PIXELS), y);
                 }
             },
         );
     }
 
-    /// Computes the pixels from `first` on. The last vector steps back to end with the channels.
+    /// Computes the pixels from `first` on, in each line. The last vector steps back to end with the channels.
     #[inline(always)]
     fn block<S: Simd, const SIZE: usize, const STRIDE: usize, const PIXELS: usize>(
         &self,
@@ -120,28 +148,42 @@ impl<T: Real> Line<'_, T> {
                 && (column < span - SIZE / 2 || (column < span && column < inside.end))
         };
         let x = self.x.as_ptr().wrapping_add(start.wrapping_mul(channels));
-        let y = y[first * channels..][..PIXELS * channels].as_mut_ptr();
+        let line_len = self.across.output * channels;
+        assert!(y.len() == self.lines.len() * line_len && first + PIXELS <= self.across.output);
         for vector in 0..channels.div_ceil(lanes) {
             let channel = (vector * lanes).min(channels - lanes);
-            let mut sums = [zero; PIXELS];
-            for row in 1..=STRIDE {
-                prefetch_part(x.wrapping_add((self.rows + row - 1) * self.row_step), PIXELS * STRIDE * lanes, vector);
-            }
-            prefetch_part(y.wrapping_add(self.across.output * channels), PIXELS * lanes, vector);
-            if let Some(residual) = self.epilogue.residual {
-                prefetch_part(residual.as_ptr_range().end.wrapping_add(first * channels), PIXELS * lanes, vector);
-            }
-            // SAFETY: `forward` checked the lengths. Only columns within half a window of a block's ends can be
-            // outside the image, and those are tested.
-            unsafe {
-                for row in 0..self.rows {
-                    let mut weights = [zero; SIZE];
-                    for (tap, weight) in weights.iter_mut().enumerate() {
-                        *weight = load(simd, self.filter.as_ptr().add((row * SIZE + tap) * channels + channel));
+            for (index, line) in self.lines.iter().enumerate() {
+                let x = x.wrapping_add(line.x);
+                let at = index * line_len + first * channels;
+                let y = y.as_mut_ptr().wrapping_add(at);
+                if self.prefetches {
+                    for row in 0..STRIDE {
+                        prefetch_part(
+                            x.wrapping_add((line.rows + row) * self.row_step),
+                            PIXELS * STRIDE * lanes,
+                            vector,
+                        );
                     }
-                    let from = x.wrapping_add(row * self.row_step + channel);
-                    // Written out, so that each column's taps and sums are known registers.
-                    macro_rules! columns {
+                    prefetch_part(y.wrapping_add(line_len), PIXELS * lanes, vector);
+                    if let Some(residual) = self.epilogue.residual {
+                        prefetch_part(residual.as_ptr().wrapping_add(at + line_len), PIXELS * lanes, vector);
+                    }
+                }
+                let mut sums = [zero; PIXELS];
+                // SAFETY: `forward` checked the lengths. Only columns within half a window of a block's ends can be
+                // outside the image, and those are tested.
+                unsafe {
+                    for row in 0..line.rows {
+                        let mut weights = [zero; SIZE];
+                        for (tap, weight) in weights.iter_mut().enumerate() {
+                            *weight = load(
+                                simd,
+                                self.filter.as_ptr().add(line.filter + (row * SIZE + tap) * channels + channel),
+                            );
+                        }
+                        let from = x.wrapping_add(row * self.row_step + channel);
+                        // Written out, so that each column's taps and sums are known registers.
+                        macro_rules! columns {
                         ($($column:literal)*) => {$(
                             if is_inside($column) {
                                 let value = load(simd, from.wrapping_add(channels.wrapping_mul($column)));
@@ -149,22 +191,23 @@ impl<T: Real> Line<'_, T> {
                             }
                         )*};
                     }
-                    columns!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18);
-                }
-                self.finish(simd, &mut sums, first, channel);
-                for (pixel, &sum) in sums.iter().enumerate() {
-                    store::<T, S>(sum, y.add(pixel * channels + channel));
+                        columns!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18);
+                    }
+                    self.finish(simd, &mut sums, at, channel);
+                    for (pixel, &sum) in sums.iter().enumerate() {
+                        store::<T, S>(sum, y.add(pixel * channels + channel));
+                    }
                 }
             }
         }
     }
 
-    /// Applies the epilogue to one vector of channels of the pixels from `first` on.
+    /// Applies the epilogue to one vector of channels of the pixels from the offset `at` on.
     ///
     /// # Safety
-    /// The pixels must be in the line, and the vector among the channels.
+    /// The pixels must be in the band, and the vector among the channels.
     #[inline(always)]
-    unsafe fn finish<S: Simd>(&self, simd: S, sums: &mut [T::Vector<S>], first: usize, channel: usize) {
+    unsafe fn finish<S: Simd>(&self, simd: S, sums: &mut [T::Vector<S>], at: usize, channel: usize) {
         let Epilogue { scale, shift, residual, gates, clamp: bounds } = self.epilogue;
         let mut factor = splat(simd, T::one());
         let mut term = splat(simd, T::neg_zero());
@@ -181,7 +224,7 @@ impl<T: Real> Line<'_, T> {
             }
             if let Some(residual) = residual {
                 for (pixel, sum) in sums.iter_mut().enumerate() {
-                    let own = load(simd, residual.as_ptr().add((first + pixel) * self.channels + channel));
+                    let own = load(simd, residual.as_ptr().add(at + pixel * self.channels + channel));
                     *sum = apply_residual::<T, S>(simd, *sum, own, gates);
                 }
             }

@@ -11,13 +11,13 @@ use fearless_simd::prelude::*;
 use smallvec::SmallVec;
 
 use super::matrix::{Matrix, Output};
-use super::microkernel::{MAX_MC, MAX_MR, MAX_NR, MC, MicroKernel, max_mr};
+use super::microkernel::{MAX_MC, MAX_MR, MAX_NR, MC, MicroKernel, Tiles};
 use super::pack::{self, Panels, Rhs};
 use super::zeros::{self, Masks};
 use crate::epilogue::Epilogue;
 use crate::partition::part;
 use crate::pool::{self, Disjoint};
-use crate::simd::{Real, dispatch, lanes, level};
+use crate::simd::{Real, dispatch, has_lane_masks, level};
 use crate::{Aligned, Grid, Result};
 
 const MAX_KC: usize = 1200;
@@ -29,6 +29,8 @@ const TARGET_NC: usize = 64;
 const L2_ELEMENTS: usize = 1 << 17;
 /// The fewest multiplications worth a task.
 const MIN_TASK_WORK: usize = 1 << 19;
+/// A task of this many is worth cutting, so that other threads can make up for one that is slow.
+const LONG_TASK_WORK: usize = 1 << 26;
 
 /// The gradient of a weight is small, and sums over a whole batch. Split along `k`, each thread reads only its own part
 /// of both operands. The number of parts follows from the sizes alone, so that threads cannot change a sum.
@@ -40,7 +42,7 @@ pub(super) fn k_splits(m: usize, panels: Panels) -> usize {
 }
 
 /// The largest `kc`. Were it chosen for a task's share, the number of threads would change the sums.
-fn max_kc(panels: Panels) -> usize {
+pub(super) fn max_kc(panels: Panels) -> usize {
     MAX_KC.min(panels.block_len() / TARGET_NC.min(panels.count() * panels.width))
 }
 
@@ -62,6 +64,10 @@ pub(super) fn task_grid(m: usize, k: usize, panels: Panels, count: usize, packed
     }
     let splits_evenly = count.is_multiple_of(threads) || count >= 6 * threads;
     let by_panels_is_less = m * k + (m * panels.n / 2).min(L2_ELEMENTS) < k * panels.n;
+    // This many rows hide the fetching of a packed RHS, whereas nothing hides that of rows from another core.
+    if by_panels_is_less && packed && m >= threads * 2 * MC {
+        return (threads, (work / (threads * LONG_TASK_WORK)).clamp(1, count.min(8)));
+    }
     if by_panels_is_less && (splits_evenly || tiles < 4 * threads) {
         return ((threads / count).clamp(1, tiles), count.min(8 * threads));
     }
@@ -125,7 +131,8 @@ impl<'a, T: Real> Gemm<'a, T> {
         epilogue: Epilogue<'a, T>,
         out: Output<'a, T>,
     ) -> Self {
-        let group_size = zeros::group_size(lhs, panels);
+        let may_skip_zeros = !matches!(rhs, Rhs::Packed(packed, _) if !packed.is_finite);
+        let group_size = if may_skip_zeros { zeros::group_size(lhs, panels) } else { None };
         let Output { data, start, rows } = out;
         Self {
             lhs,
@@ -210,8 +217,7 @@ impl<'a, T: Real> Gemm<'a, T> {
                         (&scratch[..], k_range.len(), grouped > 0 && pack::are_finite(&scratch[..grouped]))
                     }
                     (Rhs::Packed(packed, index), _) => {
-                        let skips_zeros = packed.is_finite && self.grouped(&panels) > 0;
-                        (packed.starting_at(index, panels.start), self.panels.k, skips_zeros)
+                        (packed.starting_at(index, panels.start), self.panels.k, self.grouped(&panels) > 0)
                     }
                     (Rhs::Plain(_), None) => unreachable!("a plain matrix has scratch space"),
                 };
@@ -220,6 +226,7 @@ impl<'a, T: Real> Gemm<'a, T> {
                 let row_blocks = rows.len().div_ceil(MAX_MC);
                 for tiles in (0..row_blocks).map(|index| part(rows.len().div_ceil(MAX_MR), row_blocks, index)) {
                     let row_block = rows.start + tiles.start * MAX_MR..rows.end.min(rows.start + tiles.end * MAX_MR);
+                    let is_warm = row_block.start > rows.start && row_block.end < rows.end;
                     let source = copy.as_deref_mut().map_or(LhsSource::InPlace, |copy| {
                         let pitch = block.k_range.len().next_multiple_of(self.panels.lanes);
                         pack::copy(
@@ -231,7 +238,7 @@ impl<'a, T: Real> Gemm<'a, T> {
                         LhsSource::Copy(copy, pitch)
                     });
                     dispatch!(level(), simd => {
-                        self.macro_kernel(simd, row_block, source, &block, skips_zeros.then_some(&mut masks))
+                        self.macro_kernel(simd, row_block, source, &block, is_warm, skips_zeros.then_some(&mut masks))
                     });
                 }
             }
@@ -245,7 +252,8 @@ impl<'a, T: Real> Gemm<'a, T> {
         self.group_size.map_or(0, |group_size| whole - whole % group_size)
     }
 
-    /// Skips zeros if it is given `masks` to note them in.
+    /// Skips zeros if it is given `masks` to note them in. The tiles prefetch the next panel, or the next rows of the
+    /// LHS if the block `is_warm`: in the cache, and needed again for those.
     #[inline(always)]
     fn macro_kernel<S: Simd>(
         &self,
@@ -253,6 +261,7 @@ impl<'a, T: Real> Gemm<'a, T> {
         row_block: Range<usize>,
         source: LhsSource<T>,
         block: &Block<T>,
+        is_warm: bool,
         mut masks: Option<&mut Masks>,
     ) {
         let mut lhs_rows = [0; MAX_MC];
@@ -272,9 +281,6 @@ impl<'a, T: Real> Gemm<'a, T> {
         };
         let is_last_block = block.k_range.end == self.k_range.end;
         let epilogue = if is_last_block { self.epilogue } else { Epilogue::default() };
-        let tiles = row_block.len().div_ceil(max_mr::<S>(self.panels.width / lanes::<T, S>(simd)));
-        let short = row_block.len() / tiles;
-        let longer = row_block.len() % tiles;
         let mut grouped = block.panels.start;
         if const { zeros::is_built_for::<T>(T::Vector::<S>::LEN) }
             && let Some(masks) = masks.as_mut()
@@ -284,10 +290,22 @@ impl<'a, T: Real> Gemm<'a, T> {
             grouped += self.grouped(&block.panels);
         }
         let group_size = self.group_size.unwrap_or(1);
+        let next_rows = self.rows.inner_stride() * row_block.len() as isize;
+        let tiles = Tiles::new::<T, S>(simd, row_block.len(), self.panels.width);
+        // A single row already reads as fast as memory can deliver.
+        let prefetch_bytes = if row_block.len() == 1 { 0 } else { tiles.share_of(self.panels.width * size_of::<T>()) };
+        // Rows that are nearly adjacent are one stretch of memory, of which each panel prefetches a share.
+        let row_stride = self.lhs.rows.inner_stride() as usize;
+        let is_stretch = self.lhs.columns.inner_stride() == 1 && matches!(runs, &[(_, len)] if row_stride <= 2 * len);
+        let lhs_share = (is_warm && is_stretch).then(|| {
+            let len = row_stride * row_block.len() / block.panels.len();
+            (len, tiles.share_of((len * size_of::<T>()).div_ceil(block.k_range.len())))
+        });
 
         for panel in (block.panels.start..grouped).step_by(group_size).chain(grouped..block.panels.end) {
             let columns = self.panels.columns_of(panel);
             let width = self.panels.width_of(panel);
+            let count = if panel < grouped { group_size } else { 1 };
             // A matrix packed whole holds the steps of `k` before this block too.
             let skipped = if block.pitch == block.k_range.len() { 0 } else { block.k_range.start };
             let at = (panel - block.panels.start) * block.pitch * self.panels.width + skipped * width;
@@ -304,13 +322,17 @@ impl<'a, T: Real> Gemm<'a, T> {
                     (true, _) | (false, true) => block.pitch * width,
                     (false, false) => (block.k_range.len() * width).wrapping_sub(at - skipped * width),
                 }),
-                // The tiles fetch the next panel between them, slowly enough for main memory to keep up. A single
-                // row already reads as fast as memory can deliver.
-                prefetch_bytes: if row_block.len() == 1 { 0 } else { (width * size_of::<T>()).div_ceil(tiles).min(64) },
+                prefetch_bytes,
                 out: self.out.as_ptr().wrapping_add(self.start + columns.start),
+                columns: columns.len(),
+                next_tiles: if panel + count < block.panels.end {
+                    (count * width) as isize
+                } else {
+                    next_rows - ((panel - block.panels.start) * self.panels.width) as isize
+                },
                 accumulates: block.k_range.start > self.k_range.start,
-                scale: epilogue.scale.map(|all| padded(&all[columns.start..self.panels.n], width, &mut scale)),
-                shift: epilogue.shift.map(|all| padded(&all[columns.start..self.panels.n], width, &mut shift)),
+                scale: epilogue.scale.map(|all| padded::<T, S>(&all[columns.start..self.panels.n], width, &mut scale)),
+                shift: epilogue.shift.map(|all| padded::<T, S>(&all[columns.start..self.panels.n], width, &mut shift)),
                 residual: epilogue.residual.map(|all| all.as_ptr().wrapping_add(self.start + columns.start)),
                 gates: epilogue.gates,
                 clamp: epilogue.clamp,
@@ -323,22 +345,21 @@ impl<'a, T: Real> Gemm<'a, T> {
                 unsafe { masks.matmul(simd, &kernel, block.pitch * width, lhs_rows, out_rows) };
                 continue;
             }
-            let tall = longer * (short + 1);
-            for (mr, rows) in [(short + 1, 0..tall), (short, tall..row_block.len())] {
-                if !rows.is_empty() {
-                    // SAFETY: the matrices were checked against their slices, and this task alone has these elements.
-                    unsafe { kernel.run(simd, mr, &lhs_rows[rows.clone()], &out_rows[rows], columns.len()) };
-                }
-                kernel.prefetch_at = kernel.prefetch_at.wrapping_byte_add(longer * kernel.kc * kernel.prefetch_bytes);
+            if let Some((len, bytes)) = lhs_share {
+                let next = lhs.wrapping_offset(lhs_rows[0] + runs[0].0).wrapping_add(row_stride * row_block.len());
+                kernel.prefetch_at = next.wrapping_add((panel - block.panels.start) * len);
+                kernel.prefetch_bytes = bytes;
             }
+            // SAFETY: the matrices were checked against their slices, and this task alone has these elements.
+            unsafe { kernel.run(simd, tiles, lhs_rows, out_rows) };
         }
     }
 }
 
-/// A pointer to `values`, with readable padding up to `width`.
+/// A pointer to `values`, with readable padding up to `width` if the micro-kernel needs it.
 #[inline(always)]
-fn padded<T: Real>(values: &[T], width: usize, scratch: &mut Option<[T; MAX_NR]>) -> *const T {
-    if values.len() >= width {
+fn padded<T: Real, S: Simd>(values: &[T], width: usize, scratch: &mut Option<[T; MAX_NR]>) -> *const T {
+    if has_lane_masks::<S>() || values.len() >= width {
         return values.as_ptr();
     }
     let scratch = scratch.insert([T::zero(); MAX_NR]);

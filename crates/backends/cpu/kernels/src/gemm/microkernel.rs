@@ -6,7 +6,10 @@ use std::sync::atomic::compiler_fence;
 use fearless_simd::prelude::*;
 
 use crate::epilogue::apply_residual;
-use crate::simd::{MAX_LANES, Real, clamp, lanes, load, prefetch, prefetch_part, splat, store};
+use crate::simd::{
+    MAX_LANES, Real, clamp, has_lane_masks, lanes, load, load_masked, prefetch, prefetch_part, splat, store,
+    store_masked,
+};
 
 /// The most rows of a tile.
 pub(super) const MAX_MR: usize = 6;
@@ -18,6 +21,30 @@ pub(super) const MAX_NR: usize = 4 * MAX_LANES;
 /// The steps of `k` that share one round of counting. A core that has all its issue slots hides that counting anyway,
 /// but one that shares them with another hardware thread does not.
 const UNROLL: usize = 4;
+
+/// Some rows, as tiles of two heights that differ by one.
+#[derive(Clone, Copy)]
+pub(super) struct Tiles {
+    count: usize,
+    /// The rows of a short tile, and how many tiles have one more.
+    short: usize,
+    longer: usize,
+}
+
+impl Tiles {
+    /// For at least one row, under panels of this width.
+    #[inline(always)]
+    pub fn new<T: Real, S: Simd>(simd: S, rows: usize, width: usize) -> Self {
+        let count = rows.div_ceil(max_mr::<S>(width / lanes::<T, S>(simd)));
+        Self { count, short: rows / count, longer: rows % count }
+    }
+
+    /// What each prefetches in a step of `k`, so that together they fetch these bytes, if main memory can keep up.
+    #[inline(always)]
+    pub fn share_of(self, bytes: usize) -> usize {
+        bytes.div_ceil(self.count).min(64)
+    }
+}
 
 /// What the tiles under one panel have in common. `out` and `residual` point at the panel's first column.
 #[derive(Clone, Copy)]
@@ -34,6 +61,10 @@ pub(super) struct MicroKernel<'a, T> {
     pub prefetch_at: *const T,
     pub prefetch_bytes: usize,
     pub out: *mut T,
+    /// The columns of the panel, without its padding.
+    pub columns: usize,
+    /// How far on in `residual` the tiles of the next call lie.
+    pub next_tiles: isize,
     pub accumulates: bool,
     pub scale: Option<*const T>,
     pub shift: Option<*const T>,
@@ -43,22 +74,34 @@ pub(super) struct MicroKernel<'a, T> {
 }
 
 impl<T: Real> MicroKernel<'_, T> {
-    /// Computes the rows at these offsets, as tiles of one height. A shallow tile is too short to be worth a call.
+    /// Computes the rows at these offsets, which make these tiles.
     ///
     /// # Safety
-    /// `lhs`, `out` and `residual` must be valid for these rows and columns, and the other pointers for the columns
-    /// rounded up to whole vectors.
+    /// `lhs`, `out` and `residual` must be valid for these rows and columns, and `rhs` for the columns rounded up to
+    /// whole vectors. So must `scale` and `shift`, unless the CPU [`has_lane_masks`].
     #[inline(always)]
-    pub unsafe fn run<S: Simd>(&self, simd: S, mr: usize, lhs_rows: &[isize], out_rows: &[isize], columns: usize) {
-        let vectors = columns.div_ceil(lanes::<T, S>(simd));
-        // SAFETY: the caller's promise.
-        unsafe {
-            if columns == vectors * lanes::<T, S>(simd) {
-                return self.run_full(simd, mr, lhs_rows, out_rows, vectors);
+    pub unsafe fn run<S: Simd>(&mut self, simd: S, tiles: Tiles, lhs_rows: &[isize], out_rows: &[isize]) {
+        let lanes = lanes::<T, S>(simd);
+        let vectors = self.columns.div_ceil(lanes);
+        let Tiles { short, longer, .. } = tiles;
+        let tall = longer * (short + 1);
+        for (mr, rows) in [(short + 1, 0..tall), (short, tall..lhs_rows.len())] {
+            if rows.is_empty() {
+                continue;
             }
-            for (lhs_rows, out_rows) in lhs_rows.chunks(mr).zip(out_rows.chunks(mr)) {
-                self.run_edge(simd, lhs_rows, out_rows, columns);
+            let lhs_rows = &lhs_rows[rows.clone()];
+            let out_rows = &out_rows[rows];
+            // SAFETY: the caller's promise.
+            unsafe {
+                if const { has_lane_masks::<S>() } || self.columns == vectors * lanes {
+                    self.run_full(simd, mr, lhs_rows, out_rows, vectors);
+                } else {
+                    for (lhs_rows, out_rows) in lhs_rows.chunks(mr).zip(out_rows.chunks(mr)) {
+                        self.run_edge(simd, lhs_rows, out_rows);
+                    }
+                }
             }
+            self.prefetch_at = self.prefetch_at.wrapping_byte_add(longer * self.kc * self.prefetch_bytes);
         }
     }
 
@@ -67,8 +110,10 @@ impl<T: Real> MicroKernel<'_, T> {
     /// # Safety
     /// As for [`Self::run`].
     #[inline(always)]
-    unsafe fn run_edge<S: Simd>(&self, simd: S, lhs_rows: &[isize], out_rows: &[isize], columns: usize) {
-        let vectors = columns.div_ceil(lanes::<T, S>(simd));
+    unsafe fn run_edge<S: Simd>(&self, simd: S, lhs_rows: &[isize], out_rows: &[isize]) {
+        let columns = self.columns;
+        let lanes = lanes::<T, S>(simd);
+        let vectors = columns.div_ceil(lanes);
         // SAFETY: the caller's promise; the scratch rows have room for whole vectors.
         unsafe {
             let mut scratch = [std::mem::MaybeUninit::<T>::uninit(); 2 * MAX_MR * MAX_NR];
@@ -78,14 +123,12 @@ impl<T: Real> MicroKernel<'_, T> {
             for (from, to) in [(self.accumulates.then_some(self.out.cast_const()), out), (self.residual, residual)] {
                 let Some(from) = from else { continue };
                 for (&row, &scratch_row) in out_rows.iter().zip(&scratch_rows) {
-                    store::<T, S>(
-                        splat(simd, T::zero()),
-                        to.offset(scratch_row).add(columns - columns % lanes::<T, S>(simd)),
-                    );
+                    store::<T, S>(splat(simd, T::zero()), to.offset(scratch_row).add(columns - columns % lanes));
                     to.offset(scratch_row).copy_from_nonoverlapping(from.offset(row), columns);
                 }
             }
-            let through_scratch = Self { out, residual: self.residual.map(|_| residual.cast_const()), ..*self };
+            let through_scratch =
+                Self { out, columns: vectors * lanes, residual: self.residual.map(|_| residual.cast_const()), ..*self };
             through_scratch.run_full(simd, lhs_rows.len(), lhs_rows, &scratch_rows, vectors);
             for (&row, &scratch_row) in out_rows.iter().zip(&scratch_rows) {
                 self.out.offset(row).copy_from_nonoverlapping(out.offset(scratch_row), columns);
@@ -93,8 +136,10 @@ impl<T: Real> MicroKernel<'_, T> {
         }
     }
 
+    /// Computes some tiles of one height. A shallow tile is too short to be worth a call.
+    ///
     /// # Safety
-    /// As for [`Self::run`], with every pointer valid for whole vectors.
+    /// As for [`Self::run`], with every pointer valid for whole vectors unless the CPU [`has_lane_masks`].
     #[inline(always)]
     unsafe fn run_full<S: Simd>(&self, simd: S, mr: usize, lhs_rows: &[isize], out_rows: &[isize], vectors: usize) {
         macro_rules! choose {
@@ -150,11 +195,7 @@ impl<T: Real> MicroKernel<'_, T> {
             || {
                 let mut kernel = *self;
                 for (lhs, out) in lhs.as_chunks::<MR>().0.iter().zip(out.as_chunks::<MR>().0) {
-                    if let Some(residual) = kernel.residual {
-                        // Its part under the next panel.
-                        let len = VECTORS * lanes::<T, S>(simd);
-                        out.iter().for_each(|&row| prefetch_part(residual.wrapping_offset(row), len, 1));
-                    }
+                    kernel.prefetch_residual(out, VECTORS * lanes::<T, S>(simd));
                     // SAFETY: the caller's promise.
                     unsafe { kernel.finish(simd, kernel.sum::<S, MR, VECTORS, UNROLLED>(simd, lhs), out) };
                     kernel.prefetch_at = kernel.prefetch_at.wrapping_byte_add(kernel.kc * kernel.prefetch_bytes);
@@ -217,6 +258,15 @@ impl<T: Real> MicroKernel<'_, T> {
         sums
     }
 
+    /// Fetches `len` columns of the residual that the next call will have in the place of these rows.
+    #[inline(always)]
+    pub fn prefetch_residual(&self, out_rows: &[isize], len: usize) {
+        let Some(residual) = self.residual else { return };
+        for &row in out_rows {
+            prefetch_part(residual.wrapping_offset(row + self.next_tiles), len, 0);
+        }
+    }
+
     /// Applies the epilogue to some sums, and stores them.
     ///
     /// # Safety
@@ -235,34 +285,40 @@ impl<T: Real> MicroKernel<'_, T> {
                     for v in 0..VECTORS {
                         let $sum = &mut sums[row][v];
                         let $row = out_rows[row];
-                        let $column = v * lanes::<T, S>(simd);
+                        let $column = v * T::Vector::<S>::LEN;
                         $body;
                     }
                 }
             };
         }
+        let lanes = lanes::<T, S>(simd);
+        let last_lanes = (self.columns - 1) % lanes + 1;
+        let len = |column: usize| if column + lanes < VECTORS * lanes { lanes } else { last_lanes };
         // SAFETY: the promise made to `run`.
         unsafe {
             if self.accumulates {
-                each!(|sum, row, column| *sum += load(simd, self.out.offset(row).add(column)));
+                each!(|sum, row, at| *sum += load_masked(simd, self.out.offset(row).add(at), len(at)));
             }
             match (self.scale, self.shift) {
-                (Some(scale), Some(shift)) => {
-                    each!(|sum, _, at| *sum = sum.mul_add(load(simd, scale.add(at)), load(simd, shift.add(at))))
-                }
-                (Some(scale), None) => each!(|sum, _, column| *sum *= load(simd, scale.add(column))),
-                (None, Some(shift)) => each!(|sum, _, column| *sum += load(simd, shift.add(column))),
+                (Some(scale), Some(shift)) => each!(|sum, _, at| *sum =
+                    sum.mul_add(load_masked(simd, scale.add(at), len(at)), load_masked(simd, shift.add(at), len(at)))),
+                (Some(scale), None) => each!(|sum, _, at| *sum *= load_masked(simd, scale.add(at), len(at))),
+                (None, Some(shift)) => each!(|sum, _, at| *sum += load_masked(simd, shift.add(at), len(at))),
                 (None, None) => {}
             }
             if let Some(residual) = self.residual {
-                each!(|sum, row, at| *sum =
-                    apply_residual::<T, S>(simd, *sum, load(simd, residual.offset(row).add(at)), self.gates));
+                each!(|sum, row, at| *sum = apply_residual::<T, S>(
+                    simd,
+                    *sum,
+                    load_masked(simd, residual.offset(row).add(at), len(at)),
+                    self.gates
+                ));
             }
             if let Some((low, high)) = self.clamp {
                 each!(|sum, _, _| *sum = clamp::<T, S>(*sum, splat(simd, low), splat(simd, high)));
             }
             let out = self.out;
-            each!(|sum, row, column| store::<T, S>(*sum, out.offset(row).add(column)));
+            each!(|sum, row, at| store_masked::<T, S>(*sum, out.offset(row).add(at), len(at)));
         }
     }
 }
@@ -273,6 +329,6 @@ pub(super) const fn has_32_registers<S: Simd>() -> bool {
 }
 
 /// The most rows of a tile this many vectors wide, whose sums leave some registers for its operands.
-pub(super) const fn max_mr<S: Simd>(vectors: usize) -> usize {
+const fn max_mr<S: Simd>(vectors: usize) -> usize {
     if vectors > 2 && !has_32_registers::<S>() { 4 } else { MAX_MR }
 }

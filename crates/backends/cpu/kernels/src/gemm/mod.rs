@@ -3,11 +3,13 @@
 //! The RHS is packed into panels, a few vectors wide. The micro-kernel broadcasts the elements of the LHS straight from
 //! where they are, and as its rows and columns are [`Grid`]s, it can be a transposed matrix or the patches of an image.
 //! Only a transposed LHS that meets many panels, or has many zeros, is packed first. [`blocking`] cuts the work to fit
-//! the caches, and [`skinny`] swaps the operands where that saves packing. [`thin`] has kernels that pack nothing.
+//! the caches, and [`skinny`] swaps the operands where that saves packing. [`thin`] has kernels that pack nothing,
+//! and [`in_cache`] leaves out the blocking.
 
 #[cfg(target_arch = "x86_64")]
 pub mod bf16;
 mod blocking;
+mod in_cache;
 mod matrix;
 mod microkernel;
 mod pack;
@@ -16,6 +18,7 @@ pub mod thin;
 mod zeros;
 
 use blocking::{Gemm, k_splits};
+pub(crate) use in_cache::InCache;
 use matrix::assert_inside;
 pub use matrix::{Matrix, Output};
 use pack::Panels;

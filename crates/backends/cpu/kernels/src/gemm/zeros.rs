@@ -18,6 +18,8 @@ use crate::simd::{MAX_LANES, Real, lanes, load, prefetch, splat, store};
 
 /// The vectors of one row's sums: enough to hide the latency of a multiplication.
 const VECTORS: usize = 8;
+/// The most steps of `k` in a chunk: one for each bit of a mask.
+const MAX_CHUNK_LEN: usize = 64;
 /// What a row pays for each chunk, in steps of `k`. Most of it is the mispredicted end of the loop.
 const CHUNK_COST: usize = 9;
 /// Smaller GEMMs would not repay the look at their zeros.
@@ -25,11 +27,6 @@ const MIN_M: usize = 16;
 const MIN_WORK: usize = 1 << 21;
 /// The sample of an LHS has this many runs of this many adjacent elements.
 const SAMPLE: usize = 16;
-
-/// The most steps of `k` in a chunk.
-const fn max_chunk_len(lanes: usize) -> usize {
-    if lanes > 8 { 48 } else { 64 }
-}
 
 /// Other processors multiply faster than they load.
 pub(super) const fn is_built_for<T>(lanes: usize) -> bool {
@@ -59,7 +56,9 @@ pub(super) fn group_size<T: Real>(lhs: &Matrix<T>, panels: Panels) -> Option<usi
     };
     let run = if is_transposed { panels.k } else { along.inner_len() };
     let nonzeros = (0..SAMPLE).map(nonzeros_at).sum::<usize>() * run / SAMPLE.pow(2);
-    let cost = nonzeros + nonzeros / VECTORS + run.div_ceil(max_chunk_len(panels.lanes)) * CHUNK_COST;
+    // The copy of a transposed LHS is no faster with wider vectors, and so weighs more.
+    let copying = if is_transposed && panels.lanes > 8 { run / 8 } else { 0 };
+    let cost = nonzeros + nonzeros / VECTORS + run.div_ceil(MAX_CHUNK_LEN) * CHUNK_COST + copying;
     (cost * 10 < run * 9).then_some(width / panels.width)
 }
 
@@ -79,17 +78,17 @@ impl Masks {
     pub unsafe fn read<T: Real, S: Simd>(&mut self, simd: S, lhs: *const T, rows: &[isize], runs: &[(isize, usize)]) {
         let lanes = lanes::<T, S>(simd);
         let zero = splat(simd, T::zero());
-        let max_len = max_chunk_len(lanes);
         self.chunks.clear();
         for &(first, len) in runs {
-            self.chunks.extend((0..len).step_by(max_len).map(|at| (first + at as isize, max_len.min(len - at))));
+            self.chunks
+                .extend((0..len).step_by(MAX_CHUNK_LEN).map(|at| (first + at as isize, MAX_CHUNK_LEN.min(len - at))));
         }
         self.bits.resize(self.chunks.len() * rows.len(), 0);
         for (row, &offset) in rows.iter().enumerate() {
             for (chunk, &(first, len)) in self.chunks.iter().enumerate() {
                 let from = lhs.wrapping_offset(offset + first);
                 let mut zeros = 0;
-                for at in (0..max_len / lanes).map(|vector| vector * lanes) {
+                for at in (0..MAX_CHUNK_LEN / lanes).map(|vector| vector * lanes) {
                     if at + lanes <= len {
                         // SAFETY: the caller's promise.
                         zeros |= unsafe { load(simd, from.add(at)) }.simd_eq(zero).to_bitmask() << at;
@@ -133,10 +132,12 @@ impl Masks {
                     let mut partial_sums = scratch.as_mut_ptr().cast::<T>();
                     for ((&mask, &left_row), &out_row) in masks.iter().zip(lhs_rows).zip(out_rows) {
                         // Each row fetches two steps of the next chunk.
-                        (0..VECTORS).for_each(|at| {
-                            prefetch(prefetch_at.wrapping_add(at / per_panel * pitch + at % per_panel * 16))
-                        });
-                        prefetch_at = prefetch_at.wrapping_add(per_panel * 16);
+                        for _ in 0..lanes / 8 {
+                            for at in 0..VECTORS {
+                                prefetch(prefetch_at.wrapping_add(at / per_panel * pitch + at % per_panel * 16));
+                            }
+                            prefetch_at = prefetch_at.wrapping_add(per_panel * 16);
+                        }
                         // SAFETY: the caller's promise; each row has room for its sums, and reads those that it wrote.
                         unsafe {
                             let mut sums = [splat(simd, T::zero()); VECTORS];
@@ -155,6 +156,7 @@ impl Masks {
                                 mask &= mask - 1;
                             }
                             if is_last {
+                                kernel.prefetch_residual(&[out_row], VECTORS * lanes);
                                 kernel.finish(simd, [sums], &[out_row]);
                             } else {
                                 for (vector, &sum) in sums.iter().enumerate() {

@@ -11,7 +11,9 @@
 //! A tile whose outputs would spoil each other is left out, and computed directly afterwards: see [`uneven`].
 
 mod matrices;
+mod outputs;
 mod patches;
+mod points;
 mod uneven;
 
 use std::array::from_fn;
@@ -20,83 +22,35 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 use matrices::transform;
 pub use matrices::{Matrices, Tiling};
+use outputs::{Images, Places};
 use patches::{OUTSIDE, Patch, PatchSource, Pixels};
+use points::{Cut, Points};
 use uneven::UnevenTiles;
 
 use super::descriptor::{Conv, Filter};
 use super::{TRANSFORM_COST, direct};
-use crate::gemm::{self, Epilogue, Matrix, Output, Packed, Rhs};
+use crate::gemm::{self, Epilogue, Packed, Rhs};
 use crate::partition::{part, sum_of_parts};
 use crate::pool::{self, Disjoint};
-use crate::simd::{MAX_LANES, Real, dispatch, lanes, level, load, load_padded, splat, store, store_clipped};
-use crate::{Aligned, Grid, Result, copy};
+use crate::simd::{MAX_LANES, Real, dispatch, lanes, level, load_padded, splat, store, store_clipped};
+use crate::{Aligned, Result, copy};
 
 /// The elements of a block that one thread keeps to itself, and of one that the threads share.
 const PER_THREAD_BLOCK: usize = 1 << 17;
 const SHARED_BLOCK: usize = 1 << 21;
-/// The most elements of a transformed filter that each thread reads whole.
+/// The fewest tiles that repay reading a transformed filter.
+const MIN_TILES_PER_BLOCK: usize = 30;
+/// The most elements of a transformed filter that each thread reads whole. One that is kept may be larger, if there
+/// is a full block for every thread.
 const SMALL_FILTER: usize = 1 << 20;
+const SMALL_PREPARED_FILTER: usize = 1 << 22;
+/// Images of this many elements are prefetched by the transforms, this many tiles ahead.
+const MIN_PREFETCHED: usize = 1 << 17;
+const PREFETCH_DISTANCE: usize = 2;
 /// The fewest tiles that repay a gradient of their own.
 const MIN_TILES_PER_PART: usize = 96;
 /// The elements of the part of a transformed filter that is made, used and dropped at one go.
 const CHANNEL_BLOCK: usize = 1 << 17;
-
-/// A matrix for each point, with a row for each tile or input channel. Rows and matrices are a little longer than
-/// they need be, because distances that are powers of two would fall on the same few sets of the cache.
-struct Points<T: Real> {
-    data: Aligned<T>,
-    rows: usize,
-    columns: usize,
-    pitch: usize,
-    len: usize,
-}
-
-impl<T: Real> Points<T> {
-    fn new(points: usize, rows: usize, columns: usize) -> Result<Self> {
-        let odd_lines = |len: usize| (len.div_ceil(MAX_LANES) | 1) * MAX_LANES;
-        let pitch = if columns < 128 { columns.next_multiple_of(MAX_LANES) } else { odd_lines(columns) };
-        let len = odd_lines(rows * pitch);
-        // SAFETY: each is the output of a transform or of a GEMM before anything reads it.
-        Ok(Self { data: unsafe { Aligned::uninit(points * len) }?, rows, columns, pitch, len })
-    }
-
-    fn matrix(&self, point: usize) -> Matrix<'_, T> {
-        Matrix::new(
-            &self.data,
-            point * self.len,
-            Grid::line(self.rows, self.pitch as isize),
-            Grid::line(self.columns, 1),
-        )
-    }
-
-    /// Computes the matrix of each point.
-    fn fill(&mut self, compute: impl Fn(usize, Output<T>) -> Result + Sync) -> Result {
-        let rows = Grid::line(self.rows, self.pitch as isize);
-        let len = self.len;
-        let points = self.data.len() / self.len;
-        let data = Disjoint::new(&mut self.data);
-        pool::try_for_each(points, |point| {
-            // SAFETY: each task has the matrix of its own point.
-            compute(point, Output::new(unsafe { data.slice(point * len, len) }, 0, rows.clone()))
-        })
-    }
-
-    /// The vector of each point at one place.
-    #[inline(always)]
-    fn reader<S: Simd, const A: usize>(
-        &self,
-        simd: S,
-        row: usize,
-        column: usize,
-    ) -> impl Fn(usize, usize) -> T::Vector<S> {
-        let first = &self.data[row * self.pitch + column..];
-        let len = self.len;
-        assert!(first.len() >= (A * A - 1) * len + lanes::<T, S>(simd));
-        #[inline(always)]
-        // SAFETY: in bounds by the assertion.
-        move |i, j| unsafe { load(simd, first.as_ptr().add((i * A + j) * len)) }
-    }
-}
 
 /// Calls `body` for each of some rows and each vector of some columns, on all threads.
 macro_rules! each_vector {
@@ -132,6 +86,12 @@ where
         let across = width.output.div_ceil(M);
         let down = height.output.div_ceil(M);
         [tile / across / down, tile / across % down * M, tile % across * M]
+    }
+
+    fn cut(conv: &Conv, tile: usize) -> Cut {
+        let [_, height, width] = conv.windows.axes;
+        let [_, top, left] = Self::corner(conv, tile);
+        [top + M > height.output, left + M > width.output]
     }
 
     /// The offset of each row and each column of pixels under a tile, where the image has them: `N` of each, in the
@@ -215,16 +175,23 @@ where
         x: &PatchSource<T>,
         tiles: Range<usize>,
         uneven: &UnevenTiles,
+        new_columns: Option<usize>,
     ) -> Result<Points<T>> {
-        let mut points = Points::<T>::new(A * A, tiles.len(), conv.in_channels)?;
+        let mut points = Points::<T>::with_room(A * A, tiles.len(), conv.in_channels, new_columns)?;
         let pitch = points.pitch;
         let len = points.len;
-        let to = Disjoint::new(&mut points.data);
+        let to = points.writer();
         each_vector!(
             tiles.len(),
             conv.in_channels,
-            |simd, row| Self::even_patch(simd, conv, x, tiles.start + row, uneven),
-            |pixels, column| {
+            |simd, row| (
+                Self::even_patch(simd, conv, x, tiles.start + row, uneven),
+                Self::prefetch_offset(conv, tiles.start + row, true)
+            ),
+            |(ref pixels, next), column| {
+                if let Some(next) = next {
+                    pixels.prefetch(column as isize + next);
+                }
                 let first = to.as_ptr().wrapping_add(row * pitch + column);
                 // SAFETY: each row belongs to one task, and has room for whole vectors.
                 transform::<T, _, A, A>(
@@ -241,7 +208,8 @@ where
 
     /// Cuts the tiles into nearly equal blocks of at most about `elements` at all points together.
     fn blocks(conv: &Conv, elements: usize) -> usize {
-        Self::tiles(conv).div_ceil((elements / (A * A * (conv.in_channels + conv.out_channels))).max(30))
+        Self::tiles(conv)
+            .div_ceil((elements / (A * A * (conv.in_channels + conv.out_channels))).max(MIN_TILES_PER_BLOCK))
     }
 
     /// Cuts the output channels into blocks whose transformed filters are small.
@@ -261,39 +229,52 @@ where
     ) -> Result {
         let all = Self::tiles(conv);
         let x = &PatchSource::new(x, conv.in_channels)?;
-        let y = Disjoint::new(y);
-        let finish = |input: &Points<T>, filter: &Packed<T>, first_tile: usize, outputs: Range<usize>| {
-            let mut sums = Points::<T>::new(A * A, input.rows, outputs.len())?;
-            sums.fill(|point, out| {
-                gemm::matmul(&input.matrix(point), Rhs::Packed(filter, point), Epilogue::default(), out)
-            })?;
-            Self::transform_output(conv, &sums, first_tile, outputs.start, epilogue, &y);
-            Ok(())
-        };
-        let small = A * A * conv.in_channels * conv.out_channels <= SMALL_FILTER;
+        let y = Images::new(y, epilogue);
+        let threads = pool::available();
+        let filter_len = A * A * conv.in_channels * conv.out_channels;
+        let small = filter_len <= SMALL_FILTER;
         let own = Self::blocks(conv, PER_THREAD_BLOCK);
+        let rounds = all / (MIN_TILES_PER_BLOCK * threads);
+        let is_per_thread = small || (prepared.is_some() && filter_len <= SMALL_PREPARED_FILTER && rounds > 0);
         let fresh = (small && prepared.is_none())
             .then(|| Self::transform_filter(conv, filter, 0..conv.out_channels))
             .transpose()?;
-        let blocks = if small && own >= pool::available() {
-            own.next_multiple_of(pool::available())
+        let blocks = if small && own >= threads {
+            own.next_multiple_of(threads)
+        } else if is_per_thread && !small {
+            rounds * threads
         } else {
             Self::blocks(conv, SHARED_BLOCK)
         };
         let uneven = UnevenTiles::default();
         let run = |block| {
             let tiles = part(all, blocks, block);
-            let input = Self::transform_input(conv, x, tiles.clone(), &uneven)?;
-            if let Some(whole) = prepared.or(fresh.as_ref()) {
-                return finish(&input, whole, tiles.start, 0..conv.out_channels);
+            let cuts: Vec<_> = tiles.clone().map(|tile| Self::cut(conv, tile)).collect();
+            let whole = prepared.or(fresh.as_ref());
+            if let Some(whole) = whole
+                && pool::available() == 1
+            {
+                let input = Self::transform_input(conv, x, tiles.clone(), &uneven, Some(conv.out_channels))?;
+                let sums = input.multiply_in_place(A, whole, conv.out_channels, &cuts)?;
+                Self::transform_output(conv, &sums, tiles.start, 0, &y);
+                return Ok(());
+            }
+            let input = Self::transform_input(conv, x, tiles.clone(), &uneven, None)?;
+            let finish = |filter: &Packed<T>, outputs: Range<usize>| {
+                let sums = input.multiply(A, filter, outputs.len(), &cuts)?;
+                Self::transform_output(conv, &sums, tiles.start, outputs.start, &y);
+                Ok(())
+            };
+            if let Some(whole) = whole {
+                return finish(whole, 0..conv.out_channels);
             }
             let channel_blocks = Self::channel_blocks(conv);
             pool::try_spread(channel_blocks.len(), |index| {
                 let outputs = channel_blocks[index].clone();
-                finish(&input, &Self::transform_filter(conv, filter, outputs.clone())?, tiles.start, outputs)
+                finish(&Self::transform_filter(conv, filter, outputs.clone())?, outputs)
             })
         };
-        if small { pool::try_spread(blocks, run) } else { (0..blocks).try_for_each(run) }?;
+        if is_per_thread { pool::try_spread(blocks, run) } else { (0..blocks).try_for_each(run) }?;
 
         uneven.for_each_batch::<M>(conv, |tiles, of_tiles| {
             let patches = uneven::gather(x, tiles.iter().map(|&tile| Self::pixels::<A>(conv, tile, true)))?;
@@ -302,59 +283,28 @@ where
             each_vector!(
                 tiles.len(),
                 conv.out_channels,
-                |simd, row| Self::pixels::<M>(conv, tiles[row], false),
-                |pixels, channel| {
+                |simd, row| Places::of(&Self::pixels::<M>(conv, tiles[row], false), None),
+                |places, channel| {
                     let at = |i: usize, j: usize| ((row * M + i) * M + j) * conv.out_channels + channel;
                     let tile = from_fn(|i| from_fn(|j| load_padded(simd, &sums, at(i, j))));
-                    Self::store_tile(simd, tile, &pixels, channel..conv.out_channels, epilogue, &y);
+                    // SAFETY: each tile belongs to one task.
+                    unsafe { y.store(simd, &tile, &places, channel..conv.out_channels) };
                 }
             );
             Ok(())
         })
     }
 
-    /// Finishes and stores a vector of each output of a tile. No other task may have these channels of this tile.
-    #[inline(always)]
-    fn store_tile<T: Real, S: Simd>(
-        simd: S,
-        mut tile: [[T::Vector<S>; M]; M],
-        pixels: &Pixels<M>,
-        channels: Range<usize>,
-        epilogue: Epilogue<T>,
-        y: &Disjoint<T>,
-    ) {
-        for (i, line) in tile.iter_mut().enumerate() {
-            epilogue.apply(
-                simd,
-                line,
-                channels.start,
-                #[inline(always)]
-                |j| pixels.at(i, j).unwrap_or(0) + channels.start,
-            );
-            for (j, &value) in line.iter().enumerate() {
-                if let Some(at) = pixels.at(i, j) {
-                    // SAFETY: these channels of a pixel belong to one tile and one channel block.
-                    store_clipped::<T, _>(value, unsafe { y.slice(at + channels.start, channels.len()) });
-                }
-            }
-        }
-    }
-
-    fn transform_output<T: Real>(
-        conv: &Conv,
-        sums: &Points<T>,
-        first_tile: usize,
-        first_output: usize,
-        epilogue: Epilogue<T>,
-        y: &Disjoint<T>,
-    ) {
+    fn transform_output<T: Real>(conv: &Conv, sums: &Points<T>, first_tile: usize, first_output: usize, y: &Images<T>) {
         each_vector!(
             sums.rows,
             sums.columns,
-            |simd, row| Self::pixels::<M>(conv, first_tile + row, false),
-            |pixels, column| {
+            |simd, row| Places::of(
+                &Self::pixels::<M>(conv, first_tile + row, false),
+                Self::prefetch_offset(conv, first_tile + row, false)
+            ),
+            |places, column| {
                 let mut tile = [[splat(simd, T::zero()); M]; M];
-                let channel = first_output + column;
                 transform::<T, _, M, A>(
                     simd,
                     &Self::OUTPUT,
@@ -362,9 +312,24 @@ where
                     #[inline(always)]
                     |i, j, value| tile[i][j] = value,
                 );
-                Self::store_tile(simd, tile, &pixels, channel..first_output + sums.columns, epilogue, y);
+                // SAFETY: these channels of a tile belong to one task.
+                unsafe { y.store(simd, &tile, &places, first_output + column..first_output + sums.columns) };
             }
         );
+    }
+
+    /// How far on the tile to prefetch lies, in the input or in the output, if that is large.
+    #[inline(always)]
+    fn prefetch_offset(conv: &Conv, tile: usize, of_input: bool) -> Option<isize> {
+        let [_, height, width] = conv.windows.axes;
+        let (rows, columns, channels) = if of_input {
+            (height.input, width.input, conv.in_channels)
+        } else {
+            (height.output, width.output, conv.out_channels)
+        };
+        let offset = |[image, top, left]: [usize; 3]| (((image * rows + top) * columns + left) * channels) as isize;
+        let is_large = conv.windows.batch * rows * columns * channels >= MIN_PREFETCHED;
+        is_large.then(|| offset(Self::corner(conv, tile + PREFETCH_DISTANCE)) - offset(Self::corner(conv, tile)))
     }
 
     /// Writes the gradient of the filter, as taps × inputs × outputs. A small one is summed in parts, so that no
@@ -410,7 +375,7 @@ where
         let blocks = Self::blocks(conv, SHARED_BLOCK).div_ceil(parts);
         for block in 0..blocks {
             let tiles = part(Self::tiles(conv), parts * blocks, index * blocks + block);
-            let input = Self::transform_input(conv, x, tiles.clone(), uneven)?;
+            let input = Self::transform_input(conv, x, tiles.clone(), uneven, None)?;
             pool::try_spread(channel_blocks.len(), |channel_block| {
                 let first = channel_blocks[channel_block].start;
                 let outputs = channel_blocks[channel_block].len();

@@ -2,7 +2,7 @@
 
 use fearless_simd::prelude::*;
 
-use crate::simd::{MAX_LANES, Real, load};
+use crate::simd::{MAX_LANES, Real, load, prefetch};
 use crate::{Aligned, Result};
 
 /// An offset that leaves any sum of two beyond every slice.
@@ -64,6 +64,14 @@ pub struct Patch<'a, T: Real, const N: usize> {
 }
 
 impl<T: Real, const N: usize> Patch<'_, T, N> {
+    /// Fetches what lies at an offset from each pixel but those of the first two columns, which overlap the last patch.
+    #[inline(always)]
+    pub fn prefetch(&self, offset: isize) {
+        for row in &self.starts {
+            row[2..].iter().for_each(|start| prefetch(start.wrapping_offset(offset)));
+        }
+    }
+
     /// A vector of channels of each pixel.
     #[inline(always)]
     pub fn reader<S: Simd>(&self, simd: S, channel: usize) -> impl Fn(usize, usize) -> T::Vector<S> {

@@ -29,9 +29,10 @@ pub fn is_even<T: Real, S: Simd, const A: usize>(
     outputs: [usize; 2],
 ) -> bool {
     let lanes = lanes::<T, S>(simd);
-    let mut energies = [[T::zero(); A]; A];
-    for (i, row) in energies.iter_mut().enumerate() {
-        let mut sums = [splat(simd, T::zero()); A];
+    let mut squares = [[splat(simd, T::zero()); A]; A];
+    let mut total = splat(simd, T::zero());
+    for (i, row) in squares.iter_mut().enumerate() {
+        let mut sums = *row;
         for first in (0..channels).step_by(lanes) {
             // The last vector overlaps the one before, and not the next pixel.
             let read = patch.reader(simd, first.min(channels - lanes));
@@ -40,25 +41,31 @@ pub fn is_even<T: Real, S: Simd, const A: usize>(
                 *sum = values.mul_add(values, *sum);
             }
         }
-        for (energy, sum) in row.iter_mut().zip(sums) {
-            *energy = sum.reduce_sum();
+        *row = sums;
+        let mut row_total = sums[0];
+        for &sum in &sums[1..] {
+            row_total += sum;
         }
+        total += row_total;
     }
-
-    let mut columns = energies[0];
-    for row in &energies[1..] {
-        for (sum, &energy) in columns.iter_mut().zip(row) {
-            *sum += energy;
-        }
-    }
-    let total = columns.iter().fold(T::zero(), |total, &sum| total + sum);
+    let total = total.reduce_sum();
     if !total.is_finite() {
         return false;
     }
     let floor = total * T::nearest(1.0 / MAX_ENERGY_RATIO);
     // Every window holds one of the four pixels in the middle, which nearly always settles it.
-    let middle = [A / 2 - 1, A / 2];
-    middle.iter().all(|&i| middle.iter().all(|&j| energies[i][j] >= floor)) || windows_reach(&energies, outputs, floor)
+    let mut is_settled = true;
+    for at in 0..4 {
+        is_settled &= squares[A / 2 - at / 2][A / 2 - at % 2].reduce_sum() >= floor;
+    }
+    if is_settled {
+        return true;
+    }
+    let mut energies = [[T::zero(); A]; A];
+    for (energy, sum) in energies.as_flattened_mut().iter_mut().zip(squares.as_flattened()) {
+        *energy = sum.reduce_sum();
+    }
+    windows_reach(&energies, outputs, floor)
 }
 
 fn windows_reach<T: Real, const A: usize>(energies: &[[T; A]; A], [rows, columns]: [usize; 2], floor: T) -> bool {
