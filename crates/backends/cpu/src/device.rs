@@ -5,13 +5,13 @@ use std::sync::Arc;
 use remx_ir::composite::Resampling;
 use remx_ir::{Composite, DType, Node, Operation, Plan, Primitive, Result, Support, with_real};
 use remx_kernels::{simd, softmax, spmm};
-use remx_runtime::{Buffer, Device, DeviceId, Executable, Operand, Output, PlanInterpreter};
+use remx_runtime::{Buffer, Device, DeviceId, Executable, Operand, Output};
 
 use crate::integer::{self, is_byte};
 use crate::widen::{with_real_weights, with_reals};
 use crate::{
-    area, attention, cross_entropy, gemm, image, indexing, map, movement, normalize, optimizer, random, reduce, scan,
-    sort, weight_casts,
+    area, attention, chains, cross_entropy, gemm, image, indexing, map, movement, normalize, optimizer, random, reduce,
+    scan, sort, weight_casts,
 };
 
 /// The host. Its kernels run on the calling thread and the pool, and are done when they return.
@@ -53,7 +53,7 @@ unsafe impl Device for Cpu {
     }
 
     fn compile(&'static self, plan: Arc<Plan>) -> Result<Box<dyn Executable>> {
-        Ok(weight_casts::compile(plan, |rest| Box::new(PlanInterpreter::new(self, rest))))
+        Ok(weight_casts::compile(plan, chains::compile))
     }
 
     fn launch(&'static self, operation: &Operation, inputs: &[Operand], outputs: &mut [Output]) -> Result<bool> {

@@ -1,5 +1,7 @@
 //! Convolution and pooling of channels-last images.
 
+use std::sync::Arc;
+
 use remx_ir::primitive::{Convolution, Reducer, Window};
 use remx_ir::{Element, Program, Result};
 use remx_kernels::conv::{Conv, Filter, Prepared};
@@ -35,13 +37,17 @@ pub fn filter<'a, T: Element>(weights: &Operand<'a>) -> Filter<'a, T> {
     Filter { data: weights.buffer.as_slice(), start: weights.start, output: strides[0], input: strides[1], taps }
 }
 
+/// What is kept of weights that have been used before.
+pub fn prepared<T: Real>(form: &Convolution, weights: &Operand) -> Result<Option<Arc<Prepared<T>>>> {
+    weights.buffer.derived((form.groups, weights.start, weights.layout.clone()), || Ok(Prepared::default()))
+}
+
 pub fn conv<T: Real + Element>(form: &Convolution, program: &Program, inputs: &[Operand], out: &mut Output) -> Result {
     let x = &inputs[0];
     let weights = &inputs[1];
     let conv = sizes(form, x.shape(), out.shape());
     let filter = filter::<T>(weights);
-    let prepared =
-        weights.buffer.derived((conv.groups, weights.start, weights.layout.clone()), || Ok(Prepared::default()))?;
+    let prepared = prepared::<T>(form, weights)?;
     let epilogue = epilogue(program, inputs, out.layout, 1)?;
     tuning::run::<T>(&conv, if prepared.is_some() { Pass::Prepared } else { Pass::Forward }, |algorithm| {
         conv.forward(algorithm, x.values(), filter, prepared.as_deref(), epilogue, out.values())

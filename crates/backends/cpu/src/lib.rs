@@ -7,6 +7,7 @@ mod area;
 mod attention;
 #[cfg(target_arch = "x86_64")]
 mod bf16;
+mod chains;
 mod cross_entropy;
 mod device;
 mod elementary;

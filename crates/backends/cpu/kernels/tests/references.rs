@@ -1,5 +1,6 @@
 //! Each fast kernel against plain loops in double precision, on random shapes.
 
+mod chains;
 mod splits;
 
 use fastrand::Rng;
@@ -346,6 +347,19 @@ fn depthwise_convolutions_by_common_filters() {
         let windows = Windows { batch: rng.usize(..3), axes: [Axis::UNIT, height, width] };
         let conv = Conv { windows, in_channels: channels, out_channels: channels, groups: channels };
         if case % 5 == 0 { check_convolution::<f64>(rng, conv) } else { check_convolution::<f32>(rng, conv) }
+    }
+}
+
+#[test]
+fn convolutions_of_images_that_are_taken_in_parts() {
+    let rng = &mut Rng::with_seed(17);
+    // Padded one at a time; too wide for a band of lines; in a block of tiles for each thread, under a large filter.
+    for [batch, side, stride, inputs, outputs, groups] in
+        [[3, 66, 2, 16, 3, 1], [2, 9, 1, 256, 256, 256], [64, 2, 1, 171, 173, 1]]
+    {
+        let side = axis(side, 3, stride, 1, 1);
+        let windows = Windows { batch, axes: [Axis::UNIT, side, side] };
+        check_convolution::<f32>(rng, Conv { windows, in_channels: inputs, out_channels: outputs, groups });
     }
 }
 

@@ -1,6 +1,9 @@
 //! Convolution of channels-last images in one to three dimensions, and its two gradients.
 //!
-//! A cost model ranks the algorithms from the sizes alone, so that a first call never stalls.
+//! A cost model ranks the algorithms from the sizes alone, so that a first call never stalls. [`chain`] runs several
+//! layers together.
+
+pub mod chain;
 
 #[cfg(target_arch = "x86_64")]
 pub mod bf16;
