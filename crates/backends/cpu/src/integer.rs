@@ -1,5 +1,7 @@
-//! GEMM and convolution on 8-bit integers, and the epilogues that they accept: chains of scales, shifts, residual sums
-//! and clamps, which may end by rounding to bytes.
+//! GEMM and convolution on 8-bit integers, and the epilogues that they accept: chains of scales, shifts, residual sums,
+//! clamps and GELU, which may end by rounding to bytes.
+
+use std::f32::consts::FRAC_1_SQRT_2;
 
 use remx_int8::{Kind, Packed, Step, Values};
 use remx_ir::epilogue::is_per_channel;
@@ -86,6 +88,7 @@ enum Link {
     Add(Number),
     Clamp(f32, f32),
     Residual(usize, Number),
+    Gelu,
 }
 
 /// An epilogue in which each instruction takes the result of the one before.
@@ -113,6 +116,11 @@ impl Chain {
         };
         let mut links = SmallVec::<[Link; 12]>::new();
         while reader.at(register) != Instruction::Input(0) {
+            if let Some(argument) = reader.gelu(register) {
+                links.push(Link::Gelu);
+                register = argument;
+                continue;
+            }
             let Instruction::Binary(op, [a, b]) = reader.at(register) else { return None };
             let (link, rest) =
                 [(b, a), (a, b)].into_iter().find_map(|(own, rest)| Some((reader.link(op, own)?, rest)))?;
@@ -163,12 +171,13 @@ impl Chain {
             Link::Add(term) => Step::Add(value(term)),
             Link::Clamp(low, high) => Step::Clamp(low, high),
             Link::Residual(at, factor) => Step::Residual(values(at), value(factor)),
+            Link::Gelu => Step::Gelu,
         };
         self.links.iter().map(step).collect()
     }
 }
 
-/// Recognises the parts of an epilogue that do not depend on the sum.
+/// Recognises the parts of an epilogue.
 struct Reader<'a> {
     program: &'a Program,
     operands: &'a [(DType, &'a Layout)],
@@ -192,6 +201,24 @@ impl Reader<'_> {
             (Binary::Add, _) => number.map(Link::Add).or(vector.map(Link::Shift)).or_else(|| self.residual(register)),
             (Binary::Max, Some(Number::Constant(low))) if !low.is_nan() => Some(Link::Clamp(low, f32::INFINITY)),
             (Binary::Min, Some(Number::Constant(high))) if !high.is_nan() => Some(Link::Clamp(f32::NEG_INFINITY, high)),
+            _ => None,
+        }
+    }
+
+    /// The `x` of a register that holds `0.5 · x · (1 + erf(x / √2))`.
+    fn gelu(&self, register: Register) -> Option<Register> {
+        let Instruction::Binary(Binary::Mul, [half, gate]) = self.at(register) else { return None };
+        let x = self.beside(Binary::Mul, 0.5, half)?;
+        let Instruction::Unary(Unary::Erf, scaled) = self.at(self.beside(Binary::Add, 1.0, gate)?) else { return None };
+        (self.beside(Binary::Mul, FRAC_1_SQRT_2, scaled)? == x).then_some(x)
+    }
+
+    /// The other operand of a register that applies `op` to this constant.
+    fn beside(&self, op: Binary, constant: f32, register: Register) -> Option<Register> {
+        let is_constant = |register| matches!(self.number(register), Some(Number::Constant(own)) if own == constant);
+        match self.at(register) {
+            Instruction::Binary(own, [a, b]) if own == op && is_constant(a) => Some(b),
+            Instruction::Binary(own, [a, b]) if own == op && is_constant(b) => Some(a),
             _ => None,
         }
     }

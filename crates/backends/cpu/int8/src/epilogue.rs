@@ -2,11 +2,12 @@
 //!
 //! Each step rounds as a pointwise kernel would, with no fused multiply-add, so that fusion changes no result.
 
-use std::array::from_fn;
-use std::ops::Range;
+use std::f32::consts::FRAC_1_SQRT_2;
 
 use bytemuck::Pod;
+use remx_kernels::math::erf;
 use remx_kernels::pool::Disjoint;
+use remx_kernels::simd::{dispatch, level, prefetch};
 
 use crate::{PANEL, Sums};
 
@@ -34,6 +35,8 @@ pub enum Step<'a> {
     Clamp(f32, f32),
     /// Adds a multiple of a term for each element.
     Residual(Values<'a>, f32),
+    /// `0.5 · x · (1 + erf(x / √2))`.
+    Gelu,
 }
 
 /// What the output holds.
@@ -49,6 +52,9 @@ pub enum Kind {
 
 /// A value for each channel of a panel.
 pub trait Lanes: Copy {
+    /// Whether part of a panel is read and written as fast as the whole.
+    const HAS_MASKS: bool = false;
+
     fn of_floats(values: &[f32; PANEL]) -> Self;
     fn of_sums(sums: &Sums) -> Self;
     fn of_unsigned(bytes: &[u8; PANEL]) -> Self;
@@ -63,239 +69,250 @@ pub trait Lanes: Copy {
     fn splat(value: f32) -> Self {
         Self::of_floats(&[value; PANEL])
     }
+
+    /// `len` elements of one or four bytes, which must be readable, and then zeros.
+    #[inline(always)]
+    unsafe fn read<T: Pod>(from: *const T, len: usize) -> [T; PANEL] {
+        let mut values = [T::zeroed(); PANEL];
+        // SAFETY: the caller's promise.
+        unsafe { copy(from, values.as_mut_ptr(), len) };
+        values
+    }
+
+    /// Writes the first `len` of such elements, for which there must be room.
+    #[inline(always)]
+    unsafe fn write<T: Pod>(values: [T; PANEL], to: *mut T, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { copy(values.as_ptr(), to, len) }
+    }
+
+    /// Clamps `len` channels of a pixel, and writes them as bytes, for which there must be room.
+    #[inline(always)]
+    unsafe fn write_bytes<const PANELS: usize>(row: [Self; PANELS], low: f32, high: f32, to: *mut u8, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { write_each_panel(row, low, high, to, len) }
+    }
 }
 
-/// Where the sums of a block go.
-pub struct Tile<'a> {
-    pub steps: &'a [Step<'a>],
-    pub kind: Kind,
-    pub out: &'a Disjoint<'a, u8>,
-    /// The channels of a pixel of the output, and those among them that the sums belong to.
-    pub pitch: usize,
-    pub channels: Range<usize>,
+/// [`Lanes::write_bytes`], a panel at a time.
+#[inline(always)]
+pub unsafe fn write_each_panel<L: Lanes, const PANELS: usize>(
+    row: [L; PANELS],
+    low: f32,
+    high: f32,
+    to: *mut u8,
+    len: usize,
+) {
+    for (panel, x) in row.iter().enumerate() {
+        let bytes = x.clamp(L::splat(low), L::splat(high)).bytes();
+        // SAFETY: the caller's promise.
+        unsafe { L::write(bytes, to.add(panel * PANEL), panel_len::<PANELS>(panel, len)) };
+    }
+}
+
+/// The usual lengths are stated, so that their copies are single instructions.
+#[inline(always)]
+unsafe fn copy<T>(from: *const T, to: *mut T, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match len {
+            PANEL => to.copy_from_nonoverlapping(from, PANEL),
+            8 => to.copy_from_nonoverlapping(from, 8),
+            _ => to.copy_from_nonoverlapping(from, len),
+        }
+    }
+}
+
+/// The channels of one panel in a strip of `len`. Only the last can fall short.
+#[inline(always)]
+fn panel_len<const PANELS: usize>(panel: usize, len: usize) -> usize {
+    if panel + 1 < PANELS { PANEL } else { len - panel * PANEL }
+}
+
+/// Where sums belong: to `channels` channels of successive pixels.
+#[derive(Clone, Copy)]
+pub struct Place {
     pub first_pixel: usize,
+    pub first_channel: usize,
+    pub channels: usize,
 }
 
-impl Tile<'_> {
-    /// Runs the steps on the sums of some pixels, and stores the results.
+/// The steps, and the output that their results go to.
+///
+/// The steps that most layers start and end with are kept apart, because after a short sum, choosing each anew would
+/// take longer than the multiplications.
+pub struct Epilogue<'a> {
+    scale_and_shift: Option<[&'a [f32]; 2]>,
+    middle: &'a [Step<'a>],
+    factor: f32,
+    low: f32,
+    high: f32,
+    kind: Kind,
+    /// The channels of a pixel of the output.
+    pitch: usize,
+    out: Disjoint<'a, u8>,
+}
+
+impl<'a> Epilogue<'a> {
+    /// Checks that the output and the operands of the steps have room for these pixels of `pitch` channels.
+    pub fn new(steps: &'a [Step<'a>], kind: Kind, pixels: usize, pitch: usize, out: &'a mut [u8]) -> Self {
+        let len = pixels * pitch;
+        assert!(out.len() >= len * if kind == Kind::Bytes { 1 } else { 4 });
+        assert!(steps.iter().all(|step| match step {
+            Step::Scale(vector) | Step::Shift(vector) => vector.len() >= pitch,
+            Step::Residual(Values::F32(all), _) => all.len() >= len,
+            Step::Residual(Values::U8(all), _) => all.len() >= len,
+            Step::Residual(Values::I8(all), _) => all.len() >= len,
+            _ => true,
+        }));
+        let (scale_and_shift, rest) = match *steps {
+            [Step::Scale(scale), Step::Shift(shift), ref rest @ ..] => (Some([scale, shift]), rest),
+            _ => (None, steps),
+        };
+        let (middle, factor, low, high) = match *rest {
+            [ref middle @ .., Step::Mul(factor), Step::Clamp(low, high)] => (middle, factor, low, high),
+            [ref middle @ .., Step::Clamp(low, high)] => (middle, 1.0, low, high),
+            _ => (rest, 1.0, f32::NEG_INFINITY, f32::INFINITY),
+        };
+        Self { scale_and_shift, middle, factor, low, high, kind, pitch, out: Disjoint::new(out) }
+    }
+
+    /// Asks for the residual of a tile, which then arrives while the tile is summed.
+    #[inline(always)]
+    pub fn prefetch<const ROWS: usize, const PANELS: usize>(&self, place: Place) {
+        let first = place.first_pixel * self.pitch + place.first_channel;
+        let bytes = |all: *const u8| (0..ROWS).for_each(|row| prefetch(all.wrapping_add(first + row * self.pitch)));
+        let floats = |all: *const f32| {
+            for row in 0..ROWS {
+                (0..PANELS).for_each(|panel| prefetch(all.wrapping_add(first + row * self.pitch + panel * PANEL)));
+            }
+        };
+        match self.middle.first() {
+            Some(Step::Residual(Values::F32(all), _)) => floats(all.as_ptr()),
+            Some(Step::Residual(Values::U8(all), _)) => bytes(all.as_ptr()),
+            Some(Step::Residual(Values::I8(all), _)) => bytes(all.as_ptr().cast()),
+            _ => {}
+        }
+    }
+
+    /// Runs the steps on a tile of sums, and stores the results.
     ///
     /// # Safety
-    /// Nothing else may use that part of the output meanwhile.
-    pub unsafe fn finish(&self, sums: &[Sums]) {
-        #[cfg(target_arch = "x86_64")]
-        if crate::x86::has_avx2() {
-            // SAFETY: the caller's promise, and the CPU has AVX2.
-            return unsafe { crate::x86::finish(self, sums) };
-        }
-        // SAFETY: the caller's promise.
-        unsafe { self.finish_with::<[f32; PANEL]>(sums) }
-    }
-
-    /// # Safety
-    /// As for [`Self::finish`].
+    /// The place must lie in the output and end in the last panel, and nothing else may use it meanwhile. The CPU must
+    /// have the instructions of `L`.
     #[inline(always)]
-    pub unsafe fn finish_with<L: Lanes>(&self, sums: &[Sums]) {
-        const ROWS: usize = 4;
-        // SAFETY: the caller's promise.
-        if unsafe { self.requantize::<L>(sums) } {
-            return;
-        }
-        let mut at = self.first_pixel * self.pitch + self.channels.start;
-        let (groups, rest) = sums.as_chunks::<ROWS>();
+    pub unsafe fn finish<L: Lanes, const ROWS: usize, const PANELS: usize>(
+        &self,
+        sums: &[[Sums; PANELS]; ROWS],
+        place: Place,
+    ) {
         // SAFETY: the caller's promise.
         unsafe {
-            for sums in groups {
-                self.finish_rows::<L, ROWS>(sums, at);
-                at += ROWS * self.pitch;
+            if !L::HAS_MASKS && place.channels == PANELS * PANEL {
+                // In this copy of the code, the length of each panel is a constant.
+                return self.run::<L, ROWS, PANELS>(sums, Place { channels: PANELS * PANEL, ..place });
             }
-            for sums in rest {
-                self.finish_rows::<L, 1>(&[*sums], at);
-                at += self.pitch;
-            }
+            self.run::<L, ROWS, PANELS>(sums, place);
         }
     }
 
-    /// Runs the steps between two quantized convolutions with their operands in registers, and says if it did. After a
-    /// short sum, choosing each step anew would take longer than the multiplications.
     #[inline(always)]
-    unsafe fn requantize<L: Lanes>(&self, sums: &[Sums]) -> bool {
-        let [Step::Scale(scale), Step::Shift(shift), ref residual @ .., Step::Mul(factor), Step::Clamp(low, high)] =
-            *self.steps
-        else {
-            return false;
-        };
-        if self.kind != Kind::Bytes || self.channels.len() != PANEL || sums.is_empty() {
-            return false;
-        }
-        let scale = L::of_floats(&panel_at(scale, self.channels.start));
-        let shift = L::of_floats(&panel_at(shift, self.channels.start));
-        let first = self.first_pixel * self.pitch + self.channels.start;
-        let last = first + (sums.len() - 1) * self.pitch;
-        // SAFETY: the caller's promise. This checks that the last row lies within the output.
-        unsafe { self.out.slice(last, PANEL) };
+    unsafe fn run<L: Lanes, const ROWS: usize, const PANELS: usize>(
+        &self,
+        sums: &[[Sums; PANELS]; ROWS],
+        place: Place,
+    ) {
+        let pitch = self.pitch;
+        let first = place.first_pixel * pitch + place.first_channel;
         let out = self.out.as_ptr();
-        let pitch = self.pitch;
-        macro_rules! each_row {
-            (|$x:ident, $at:pat_param| $sum:expr) => {
-                for (row, sums) in sums.iter().enumerate() {
-                    let at = first + row * pitch;
-                    let ($x, $at) = (L::of_sums(sums).mul(scale).add(shift), at);
-                    let bytes = $sum.mul(L::splat(factor)).clamp(L::splat(low), L::splat(high)).bytes();
-                    // SAFETY: the caller's promise, and the check above.
-                    unsafe { out.add(at).cast::<[u8; PANEL]>().write(bytes) };
-                }
-            };
-        }
-        match *residual {
-            [] => each_row!(|x, _| x),
-            [Step::Residual(Values::U8(all), step)] => {
-                each_row!(|x, at| x.add(L::of_unsigned(&panel_at(all, at)).mul(L::splat(step))));
-            }
-            _ => return false,
-        }
-        true
-    }
+        let len = |panel: usize| panel_len::<PANELS>(panel, place.channels);
+        let at = |row: usize, panel: usize| first + row * pitch + panel * PANEL;
+        let mut tile = [[L::splat(0.0); PANELS]; ROWS];
 
-    #[inline(always)]
-    unsafe fn finish_rows<L: Lanes, const ROWS: usize>(&self, sums: &[Sums; ROWS], at: usize) {
-        let pitch = self.pitch;
-        let mut rows = [L::splat(0.0); ROWS];
         // A closure would not be compiled for the caller's instruction set.
-        macro_rules! each_row {
-            (|$row:pat_param, $x:pat_param| $new:expr) => {
-                for (index, value) in rows.iter_mut().enumerate() {
-                    let ($row, $x) = (index, *value);
-                    *value = $new;
+        macro_rules! each {
+            (|$row:ident, $panel:ident| $body:expr) => {
+                for $row in 0..ROWS {
+                    for $panel in 0..PANELS {
+                        $body;
+                    }
                 }
             };
         }
-        each_row!(|row, _| L::of_sums(&sums[row]));
-        for step in self.steps {
-            match *step {
-                Step::Scale(factors) => {
-                    let factors = L::of_floats(&panel_at(factors, self.channels.start));
-                    each_row!(|_, x| x.mul(factors));
-                }
-                Step::Shift(terms) => {
-                    let terms = L::of_floats(&panel_at(terms, self.channels.start));
-                    each_row!(|_, x| x.add(terms));
-                }
-                Step::Mul(factor) => each_row!(|_, x| x.mul(L::splat(factor))),
-                Step::Add(term) => each_row!(|_, x| x.add(L::splat(term))),
-                Step::Clamp(low, high) => each_row!(|_, x| x.clamp(L::splat(low), L::splat(high))),
-                Step::Residual(Values::F32(all), factor) => {
-                    each_row!(|row, x| x.add(L::of_floats(&panel_at(all, at + row * pitch)).mul(L::splat(factor))));
-                }
-                Step::Residual(Values::U8(all), factor) => {
-                    each_row!(|row, x| x.add(L::of_unsigned(&panel_at(all, at + row * pitch)).mul(L::splat(factor))));
-                }
-                Step::Residual(Values::I8(all), factor) => {
-                    each_row!(|row, x| x.add(L::of_signed(&panel_at(all, at + row * pitch)).mul(L::splat(factor))));
-                }
-            }
+        macro_rules! update {
+            (|$x:ident| $new:expr) => {
+                update!(|$x, row, panel| $new)
+            };
+            (|$x:ident, $row:ident, $panel:ident| $new:expr) => {
+                each!(|$row, $panel| {
+                    let $x = tile[$row][$panel];
+                    tile[$row][$panel] = $new;
+                })
+            };
         }
-        // SAFETY: the caller's promise.
+        macro_rules! vector {
+            ($all:ident, $panel:ident) => {
+                L::of_floats(&L::read($all.as_ptr().add(place.first_channel + $panel * PANEL), len($panel)))
+            };
+        }
+        macro_rules! add_residual {
+            ($all:ident, $widen:ident, $factor:ident) => {
+                update!(|x, row, panel| {
+                    x.add(L::$widen(&L::read($all.as_ptr().add(at(row, panel)), len(panel))).mul(L::splat($factor)))
+                })
+            };
+        }
+
+        // SAFETY: the caller's promise, and `new` has checked the lengths.
         unsafe {
-            match self.kind {
-                Kind::Sums => self.store(sums, at),
-                Kind::Floats => {
-                    let mut floats = [[0.0; PANEL]; ROWS];
-                    for (floats, values) in floats.iter_mut().zip(&rows) {
-                        *floats = values.floats();
+            if self.kind == Kind::Sums {
+                each!(|row, panel| L::write(sums[row][panel], out.cast::<i32>().add(at(row, panel)), len(panel)));
+                return;
+            }
+            each!(|row, panel| tile[row][panel] = L::of_sums(&sums[row][panel]));
+            if let Some([scale, shift]) = self.scale_and_shift {
+                update!(|x, row, panel| x.mul(vector!(scale, panel)).add(vector!(shift, panel)));
+            }
+            for step in self.middle {
+                match *step {
+                    Step::Scale(factors) => update!(|x, row, panel| x.mul(vector!(factors, panel))),
+                    Step::Shift(terms) => update!(|x, row, panel| x.add(vector!(terms, panel))),
+                    Step::Mul(factor) => update!(|x| x.mul(L::splat(factor))),
+                    Step::Add(term) => update!(|x| x.add(L::splat(term))),
+                    Step::Clamp(low, high) => update!(|x| x.clamp(L::splat(low), L::splat(high))),
+                    Step::Residual(Values::F32(all), factor) => add_residual!(all, of_floats, factor),
+                    Step::Residual(Values::U8(all), factor) => add_residual!(all, of_unsigned, factor),
+                    Step::Residual(Values::I8(all), factor) => add_residual!(all, of_signed, factor),
+                    Step::Gelu => {
+                        let mut floats = [[[0.0; PANEL]; PANELS]; ROWS];
+                        each!(|row, panel| floats[row][panel] = tile[row][panel].floats());
+                        gelu(floats.as_flattened_mut().as_flattened_mut());
+                        each!(|row, panel| tile[row][panel] = L::of_floats(&floats[row][panel]));
                     }
-                    self.store(&floats, at);
                 }
-                Kind::Bytes => {
-                    let mut bytes = [[0; PANEL]; ROWS];
-                    for (bytes, values) in bytes.iter_mut().zip(&rows) {
-                        *bytes = values.bytes();
-                    }
-                    self.store(&bytes, at);
+            }
+            let Self { factor, low, high, .. } = *self;
+            update!(|x| x.mul(L::splat(factor)));
+            if self.kind == Kind::Bytes {
+                for (row, &values) in tile.iter().enumerate() {
+                    L::write_bytes(values, low, high, out.add(at(row, 0)), place.channels);
                 }
+            } else {
+                update!(|x| x.clamp(L::splat(low), L::splat(high)));
+                each!(|row, panel| L::write(
+                    tile[row][panel].floats(),
+                    out.cast::<f32>().add(at(row, panel)),
+                    len(panel)
+                ));
             }
         }
     }
-
-    #[inline(always)]
-    unsafe fn store<T: Pod, const ROWS: usize>(&self, rows: &[[T; PANEL]; ROWS], at: usize) {
-        let size = size_of::<T>();
-        // The usual widths are stated, so that their copies are single instructions.
-        macro_rules! copy {
-            ($width:expr) => {
-                for (row, values) in rows.iter().enumerate() {
-                    // SAFETY: the caller's promise.
-                    let to = unsafe { self.out.slice((at + row * self.pitch) * size, $width * size) };
-                    to.copy_from_slice(bytemuck::cast_slice(&values[..$width]));
-                }
-            };
-        }
-        match self.channels.len() {
-            PANEL => copy!(PANEL),
-            8 => copy!(8),
-            width => copy!(width),
-        }
-    }
 }
 
-/// The elements from `at` on, with zeros past the end of `data`.
-#[inline(always)]
-fn panel_at<T: Pod>(data: &[T], at: usize) -> [T; PANEL] {
-    #[cold]
-    fn padded<T: Pod>(rest: &[T]) -> [T; PANEL] {
-        from_fn(|lane| rest.get(lane).copied().unwrap_or(T::zeroed()))
-    }
-    match data[at..].first_chunk() {
-        Some(whole) => *whole,
-        None => padded(&data[at..]),
-    }
-}
-
-impl Lanes for [f32; PANEL] {
-    #[inline(always)]
-    fn of_floats(values: &Self) -> Self {
-        *values
-    }
-
-    #[inline(always)]
-    fn of_sums(sums: &Sums) -> Self {
-        sums.map(|sum| sum as f32)
-    }
-
-    #[inline(always)]
-    fn of_unsigned(bytes: &[u8; PANEL]) -> Self {
-        bytes.map(f32::from)
-    }
-
-    #[inline(always)]
-    fn of_signed(bytes: &[i8; PANEL]) -> Self {
-        bytes.map(f32::from)
-    }
-
-    #[inline(always)]
-    fn add(self, other: Self) -> Self {
-        from_fn(|lane| self[lane] + other[lane])
-    }
-
-    #[inline(always)]
-    fn mul(self, other: Self) -> Self {
-        from_fn(|lane| self[lane] * other[lane])
-    }
-
-    #[inline(always)]
-    fn clamp(self, low: Self, high: Self) -> Self {
-        from_fn(|lane| {
-            let raised = if self[lane] < low[lane] { low[lane] } else { self[lane] };
-            if raised > high[lane] { high[lane] } else { raised }
-        })
-    }
-
-    #[inline(always)]
-    fn floats(self) -> Self {
-        self
-    }
-
-    #[inline(always)]
-    fn bytes(self) -> [u8; PANEL] {
-        self.map(|x| x.round_ties_even() as i32 as u8)
-    }
+/// With the error function that a pointwise kernel uses, so that the results are the same.
+#[inline(never)]
+fn gelu(values: &mut [f32]) {
+    dispatch!(level(), simd => for x in values {
+        *x = 0.5 * *x * (1.0 + erf(simd, *x * FRAC_1_SQRT_2));
+    });
 }

@@ -1,19 +1,24 @@
-//! What a micro-kernel is, the loop that they all share, the portable ones, and the choice among them.
+//! What a micro-kernel is, the loops that they share, and the choice among them.
 
+use std::mem::transmute_copy;
 use std::sync::LazyLock;
 
 use remx_kernels::simd::prefetch;
 
+use crate::depthwise::Weave;
+use crate::epilogue::{Epilogue, Lanes, Place};
 use crate::stage::Staging;
 use crate::{PANEL, Sums};
 
-/// The bytes of a cache line, and of the smallest panel that is fetched ahead.
+/// The bytes of a cache line.
 const LINE: usize = 64;
-const MIN_PREFETCHED: usize = 2048;
+/// The most panels of a strip.
+pub const MAX_PANELS: usize = 4;
 
-/// A block of pixels, and the panel that they are multiplied with.
+/// A block of pixels, and the strip that they are multiplied with.
+#[derive(Clone, Copy)]
 pub struct Block<'a> {
-    /// The staged image, from the first channel that the panel reads.
+    /// The staged image, from the first channel that the strip reads.
     pub image: *const u8,
     /// The byte at which each pixel's window starts.
     pub pixels: &'a [usize],
@@ -21,13 +26,16 @@ pub struct Block<'a> {
     pub runs: &'a [usize],
     /// The inputs of a run.
     pub run_len: usize,
-    pub panel: &'a [i8],
-    /// What every sum starts from.
-    pub start: Sums,
+    /// The panels, one after another.
+    pub strip: &'a [i8],
+    /// What the sums of each panel start from.
+    pub start: &'a [Sums],
+    pub place: Place,
 }
 
-/// Writes the sums of each pixel of a block. Every run must be readable, and the CPU must have the instructions.
-pub type Multiply = unsafe fn(&Block, &mut [Sums]);
+/// Sums a block, and runs the epilogue. Every run must be readable, the CPU must have the instructions, and nothing
+/// else may use the block's place in the output meanwhile.
+pub type Multiply = unsafe fn(&Block, &Epilogue);
 
 #[derive(Clone, Copy)]
 pub struct MicroKernel {
@@ -35,133 +43,199 @@ pub struct MicroKernel {
     pub staging: Staging,
     /// How many successive weights of one output channel lie together in a panel.
     pub interleave: usize,
+    /// The most panels of a strip.
+    pub panels: usize,
 }
 
-/// The micro-kernels of an instruction set.
+/// The kernels of an instruction set.
 #[derive(Clone, Copy)]
 pub struct InstructionSet {
+    /// Runs are padded with zeros to a multiple of this.
+    pub run_unit: usize,
     pub general: MicroKernel,
     /// A faster one, for weights that pass [`has_headroom`](crate::pack::has_headroom).
     pub with_headroom: Option<MicroKernel>,
-    /// For a filter to each channel. A run is then one tap of 16 channels, and there is an even number of them.
+    /// For a filter to each channel. A run is then one column of `interleave` rows, which each channel has to itself.
     pub depthwise: MicroKernel,
+    pub weave: Weave,
 }
 
-const PORTABLE: InstructionSet = InstructionSet {
-    general: MicroKernel { multiply: multiply::<Portable, 2>, staging: Staging::Wide, interleave: 1 },
-    with_headroom: None,
-    depthwise: MicroKernel { multiply: depthwise, staging: Staging::Unsigned, interleave: 1 },
-};
-
-/// The instruction set in use.
-pub static CHOSEN: LazyLock<InstructionSet> = LazyLock::new(|| {
+/// The instruction sets that this CPU has, by name, with the best last.
+pub fn available() -> Vec<(&'static str, InstructionSet)> {
+    let sets = [("portable", crate::portable::KERNELS)].into_iter();
     #[cfg(target_arch = "x86_64")]
-    if let Some(set) = crate::x86::instruction_set() {
-        return set;
-    }
-    PORTABLE
+    let sets = sets.chain(crate::x86::available());
+    #[cfg(target_arch = "aarch64")]
+    let sets = sets.chain(crate::arm::available());
+    sets.collect()
+}
+
+/// The instruction set in use: the best, unless `REMX_SIMD` names another.
+pub static CHOSEN: LazyLock<InstructionSet> = LazyLock::new(|| {
+    let sets = available();
+    let wanted = std::env::var("REMX_SIMD").unwrap_or_default();
+    sets.iter().find(|set| set.0 == wanted).unwrap_or(&sets[sets.len() - 1]).1
 });
+
+/// Walks through the next strip during a block, whose first tile would otherwise wait for it to come from memory.
+pub struct Prefetcher {
+    next: *const i8,
+    /// The bytes to move on for each input, in sixteenths.
+    pace: usize,
+}
+
+impl Prefetcher {
+    /// The tiles of a block share the work.
+    #[inline(always)]
+    fn new(block: &Block, tiles: usize) -> Self {
+        let pace = (16 * PANEL * block.start.len()) as u32 / tiles.max(1) as u32;
+        Self { next: block.strip.as_ptr_range().end, pace: pace as usize }
+    }
+
+    /// Takes the turn of a step of `depth` inputs.
+    #[inline(always)]
+    fn step(&mut self, depth: usize) {
+        prefetch(self.next);
+        self.next = self.next.wrapping_add((self.pace * depth).div_ceil(16).min(LINE));
+    }
+}
+
+/// A way to sum a tile, which is as much of a block as the registers hold.
+pub trait Tiles {
+    /// The sums of `ROWS` pixels against `PANELS` panels.
+    ///
+    /// # Safety
+    /// As for [`Multiply`], and the strip must have that many panels.
+    unsafe fn sum<const ROWS: usize, const PANELS: usize>(
+        block: &Block,
+        pixels: &[usize; ROWS],
+        prefetcher: &mut Prefetcher,
+    ) -> [[Sums; PANELS]; ROWS];
+}
+
+/// A [`Multiply`] for strips of `PANELS` panels, in tiles of `ROWS` pixels and then in smaller ones.
+#[inline(always)]
+pub unsafe fn multiply<T: Tiles, L: Lanes, const ROWS: usize, const PANELS: usize>(block: &Block, epilogue: &Epilogue) {
+    // SAFETY: the promises of `Multiply`.
+    unsafe {
+        let mut rest = whole_tiles::<T, L, ROWS, PANELS>(block, epilogue);
+        if ROWS > 2 {
+            rest = whole_tiles::<T, L, 2, PANELS>(&rest, epilogue);
+        }
+        whole_tiles::<T, L, 1, PANELS>(&rest, epilogue);
+    }
+}
+
+/// Finishes as many tiles of this size as a block has, and gives what is left of it.
+///
+/// # Safety
+/// As for [`Tiles::sum`].
+#[inline(always)]
+pub unsafe fn whole_tiles<'a, T: Tiles, L: Lanes, const ROWS: usize, const PANELS: usize>(
+    block: &Block<'a>,
+    epilogue: &Epilogue,
+) -> Block<'a> {
+    let (tiles, pixels) = block.pixels.as_chunks::<ROWS>();
+    let mut prefetcher = Prefetcher::new(block, tiles.len());
+    let mut place = block.place;
+    for tile in tiles {
+        epilogue.prefetch::<ROWS, PANELS>(place);
+        // SAFETY: the caller's promise.
+        unsafe { epilogue.finish::<L, ROWS, PANELS>(&T::sum(block, tile, &mut prefetcher), place) };
+        place.first_pixel += ROWS;
+    }
+    Block { pixels, place, ..*block }
+}
+
+/// Defines a [`Multiply`] with some target features, from the pixels of its tile for each number of panels.
+macro_rules! entry_point {
+    ($name:ident, $features:literal, $tiles:ty, $lanes:ty, $($rows:literal x $panels:literal),+) => {
+        unsafe fn $name(block: &$crate::microkernel::Block, epilogue: &$crate::epilogue::Epilogue) {
+            #[inline(never)]
+            #[target_feature(enable = $features)]
+            unsafe fn run<const ROWS: usize, const PANELS: usize>(
+                block: &$crate::microkernel::Block,
+                epilogue: &$crate::epilogue::Epilogue,
+            ) {
+                // SAFETY: the promises of `Multiply`.
+                unsafe { $crate::microkernel::multiply::<$tiles, $lanes, ROWS, PANELS>(block, epilogue) }
+            }
+            match block.start.len() {
+                // SAFETY: the promises of `Multiply`.
+                $($panels => unsafe { run::<$rows, $panels>(block, epilogue) },)+
+                panels => unreachable!("a strip of {panels} panels"),
+            }
+        }
+    };
+}
+pub(crate) use entry_point;
 
 /// Where the inputs of a step lie, as an address and a pixel's offset from it. The pixels of a tile share the address.
 pub type Inputs = (*const u8, usize);
 
 /// One step of the dot products of a pixel with a panel.
 pub trait Dot {
-    /// The inputs that a step takes, which divides 8, and the bytes of each.
+    /// The inputs that a step takes, and the bytes of each.
     const DEPTH: usize;
     const WIDTH: usize;
+    /// Whether each channel has inputs of its own, which lie one channel after another.
+    const IS_DEPTHWISE: bool = false;
     /// [`Sums`], in registers.
     type Totals: Copy;
-    type Weights;
+    type Weights: Copy;
 
     /// # Safety
     /// `DEPTH` rows of a panel must be readable, and the CPU must have the instructions.
     unsafe fn load(panel: *const i8) -> Self::Weights;
 
     /// # Safety
-    /// `DEPTH` inputs must be readable, and the CPU must have the instructions.
+    /// The inputs must be readable, and the CPU must have the instructions.
     unsafe fn add(totals: Self::Totals, inputs: Inputs, weights: &Self::Weights) -> Self::Totals;
 }
 
-/// A [`Multiply`] that keeps the sums of `ROWS` pixels in registers.
-#[inline(always)]
-pub unsafe fn multiply<D: Dot, const ROWS: usize>(block: &Block, sums: &mut [Sums]) {
-    let (tiles, rest) = block.pixels.as_chunks::<ROWS>();
-    let (tile_sums, rest_sums) = sums.as_chunks_mut::<ROWS>();
-    // The tiles share the work of fetching the next panel, which would otherwise hold up its first tile.
-    let lines = if block.panel.len() < MIN_PREFETCHED || tiles.len() < 4 { 0 } else { block.panel.len() / LINE };
-    let share = lines.div_ceil(tiles.len().max(1));
-    let mut ahead = block.panel.as_ptr_range().end;
-    // SAFETY: the promises of `Multiply`.
-    unsafe {
-        for (pixels, sums) in tiles.iter().zip(tile_sums) {
-            for _ in 0..share {
-                prefetch(ahead);
-                ahead = ahead.wrapping_add(LINE);
-            }
-            *sums = tile::<D, ROWS>(block, pixels);
-        }
-        for (&pixel, sums) in rest.iter().zip(rest_sums) {
-            [*sums] = tile::<D, 1>(block, &[pixel]);
-        }
-    }
-}
-
-#[inline(always)]
-unsafe fn tile<D: Dot, const ROWS: usize>(block: &Block, pixels: &[usize; ROWS]) -> [Sums; ROWS] {
-    const { assert!(size_of::<D::Totals>() == size_of::<Sums>()) };
-    // SAFETY: the promises of `Multiply`. A panel has a row for each input of each run, and totals are plain sums.
-    unsafe {
-        let mut totals: [D::Totals; ROWS] = [std::mem::transmute_copy(&block.start); ROWS];
-        let mut panel = block.panel.as_ptr();
-        for &run in block.runs {
-            let mut inputs = block.image.add(run);
-            for _ in 0..block.run_len / D::DEPTH {
-                let weights = D::load(panel);
-                for (totals, &pixel) in totals.iter_mut().zip(pixels) {
-                    *totals = D::add(*totals, (inputs, pixel), &weights);
+impl<D: Dot> Tiles for D {
+    #[inline(always)]
+    unsafe fn sum<const ROWS: usize, const PANELS: usize>(
+        block: &Block,
+        pixels: &[usize; ROWS],
+        prefetcher: &mut Prefetcher,
+    ) -> [[Sums; PANELS]; ROWS] {
+        const { assert!(size_of::<D::Totals>() == size_of::<Sums>()) };
+        let panel_len = block.strip.len() / PANELS;
+        let steps = if D::IS_DEPTHWISE { 1 } else { block.run_len / D::DEPTH };
+        let between_panels = if D::IS_DEPTHWISE { PANEL * D::DEPTH * D::WIDTH } else { 0 };
+        // SAFETY: the caller's promise. A panel has a row for each input of each run, and totals are plain sums.
+        unsafe {
+            let mut totals: [[D::Totals; PANELS]; ROWS] = [read(block.start.as_ptr()); ROWS];
+            let mut first_panel = block.strip.as_ptr();
+            for &run in block.runs {
+                let mut inputs = block.image.add(run);
+                for _ in 0..steps {
+                    let mut weights = [D::load(first_panel); PANELS];
+                    for (panel, weights) in weights.iter_mut().enumerate().skip(1) {
+                        *weights = D::load(first_panel.add(panel * panel_len));
+                    }
+                    for (totals, &pixel) in totals.iter_mut().zip(pixels) {
+                        for (panel, totals) in totals.iter_mut().enumerate() {
+                            *totals = D::add(*totals, (inputs.add(panel * between_panels), pixel), &weights[panel]);
+                        }
+                    }
+                    if !D::IS_DEPTHWISE {
+                        prefetcher.step(D::DEPTH);
+                    }
+                    inputs = inputs.add(D::DEPTH * D::WIDTH);
+                    first_panel = first_panel.add(D::DEPTH * PANEL);
                 }
-                inputs = inputs.add(D::DEPTH * D::WIDTH);
-                panel = panel.add(D::DEPTH * PANEL);
             }
+            transmute_copy(&totals)
         }
-        std::mem::transmute_copy(&totals)
     }
 }
 
-/// Plain loops, which the compiler turns into widening multiplications.
-struct Portable;
-
-impl Dot for Portable {
-    const DEPTH: usize = 1;
-    const WIDTH: usize = 2;
-    type Totals = Sums;
-    type Weights = [i16; PANEL];
-
-    #[inline(always)]
-    unsafe fn load(panel: *const i8) -> Self::Weights {
-        // SAFETY: the caller's promise.
-        unsafe { panel.cast::<[i8; PANEL]>().read() }.map(i16::from)
-    }
-
-    #[inline(always)]
-    unsafe fn add(totals: Sums, (run, pixel): Inputs, weights: &Self::Weights) -> Sums {
-        // SAFETY: the caller's promise.
-        let input = unsafe { run.add(pixel).cast::<i16>().read_unaligned() };
-        // The product of two bytes fits 16 bits.
-        std::array::from_fn(|lane| totals[lane].wrapping_add(input.wrapping_mul(weights[lane]).into()))
-    }
-}
-
-unsafe fn depthwise(block: &Block, sums: &mut [Sums]) {
-    for (&pixel, sums) in block.pixels.iter().zip(sums) {
-        *sums = block.start;
-        for (&run, weights) in block.runs.iter().zip(block.panel.as_chunks::<PANEL>().0) {
-            // SAFETY: the promises of `Multiply`.
-            let inputs = unsafe { block.image.add(pixel + run).cast::<[u8; PANEL]>().read() };
-            for ((sum, input), &weight) in sums.iter_mut().zip(inputs).zip(weights) {
-                *sum = sum.wrapping_add(i32::from(input) * i32::from(weight));
-            }
-        }
-    }
+/// # Safety
+/// A `T` must be readable there, at any alignment.
+#[inline(always)]
+pub unsafe fn read<T>(from: *const impl Sized) -> T {
+    // SAFETY: the caller's promise.
+    unsafe { from.cast::<T>().read_unaligned() }
 }

@@ -5,41 +5,49 @@ use std::ops::Range;
 use remx_kernels::conv::{Conv, Filter};
 use remx_kernels::{Aligned, Result, pool, vectorized};
 
-use crate::microkernel::{CHOSEN, MicroKernel};
+use crate::depthwise::Weave;
+use crate::epilogue::Place;
+use crate::microkernel::{CHOSEN, InstructionSet, MAX_PANELS, MicroKernel};
 use crate::{PANEL, Sums};
 
-/// Runs are padded with zeros to a multiple of this.
-const RUN_UNIT: usize = 8;
-
-/// How a window's inputs are cut into runs, each of which lies together in a channels-last image.
+/// How a window's inputs are cut into runs, each of which lies together in a staged image.
 #[derive(Clone, Copy)]
 pub(crate) struct Runs {
     pub is_depthwise: bool,
-    /// The taps along the width that make one run.
+    /// The taps that make one run. They lie along the width, but down a column if depthwise.
     pub taps: usize,
     /// The inputs of a run, and their number with its padding.
     pub len: usize,
     pub padded_len: usize,
-    /// Depthwise runs are taken in pairs, so there may be one more than the window has, with weights of zero.
     pub count: usize,
 }
 
 impl Runs {
-    fn of(conv: &Conv) -> Self {
+    fn of(conv: &Conv, set: &InstructionSet) -> Self {
         let inputs = conv.in_channels / conv.groups;
-        if inputs == 1 && conv.out_channels == conv.groups {
-            let count = conv.windows.taps().next_multiple_of(2);
-            return Self { is_depthwise: true, taps: 1, len: 1, padded_len: 1, count };
-        }
         let across = conv.windows.axes[2];
+        if inputs == 1 && conv.out_channels == conv.groups {
+            let taps = set.depthwise.interleave;
+            let count = (conv.windows.taps() / across.size).div_ceil(taps) * across.size;
+            return Self { is_depthwise: true, taps, len: taps, padded_len: taps, count };
+        }
         let taps = if conv.groups == 1 && across.dilation == 1 { across.size } else { 1 };
         let len = taps * inputs;
-        let padded_len = len.next_multiple_of(RUN_UNIT);
+        let padded_len = len.next_multiple_of(set.run_unit);
         Self { is_depthwise: false, taps, len, padded_len, count: conv.windows.taps() / taps }
     }
 
     pub fn depth(&self) -> usize {
         self.count * self.padded_len
+    }
+
+    /// Where the weights of a tap start among those of an output channel, in a window of this width.
+    fn position(&self, tap: usize, width: usize) -> usize {
+        if self.is_depthwise {
+            let row = tap / width;
+            return (row / self.taps * width + tap % width) * self.taps + row % self.taps;
+        }
+        tap / self.taps * self.padded_len + tap % self.taps * (self.len / self.taps)
     }
 }
 
@@ -52,69 +60,104 @@ pub(crate) fn has_headroom(weights: &[i8]) -> bool {
         let negative: i16 = four.iter().map(|&weight| i16::from(weight.min(0))).sum();
         positive.max(-negative)
     };
-    let eights = weights.as_chunks::<RUN_UNIT>().0;
+    let eights = weights.as_chunks::<8>().0;
     eights.iter().all(|&[a, b, c, d, e, f, g, h]| reach([a, b, e, f]).max(reach([c, d, g, h])) <= 128)
 }
 
 /// The weights of a convolution, as panels. They serve images of any size.
 pub struct Packed {
     pub(crate) kernel: MicroKernel,
+    pub(crate) weave: Weave,
     pub(crate) runs: Runs,
+    pub(crate) strips: Vec<Strip>,
+    form: Form,
     weights: Aligned<i8>,
-    pub(crate) panels: Vec<Panel>,
+    /// For each panel, what cancels the offset that staging gives to inputs of the other type.
+    corrections: Aligned<Sums>,
     largest_norm: u64,
 }
 
-pub(crate) struct Panel {
+/// Adjacent panels of one group, which a micro-kernel takes at once.
+pub(crate) struct Strip {
+    pub panels: Range<usize>,
     pub channels: Range<usize>,
     pub first_input: usize,
-    /// The sum of each channel's weights.
-    pub totals: Sums,
+}
+
+impl Strip {
+    /// Where its sums belong, from this pixel on.
+    pub fn place(&self, first_pixel: usize) -> Place {
+        Place { first_pixel, first_channel: self.channels.start, channels: self.channels.len() }
+    }
+}
+
+/// All that packing reads of a convolution's sizes.
+type Form = [usize; 7];
+
+fn form_of(conv: &Conv) -> Form {
+    let [depth, height, width] = conv.windows.axes;
+    [conv.in_channels, conv.out_channels, conv.groups, depth.size, height.size, width.size, width.dilation]
 }
 
 impl Packed {
     /// Packs the filter of a convolution that has some input and output channels.
     pub fn new(conv: &Conv, filter: Filter<i8>) -> Result<Self> {
-        let runs = Runs::of(conv);
+        Self::for_set(&CHOSEN, conv, filter)
+    }
+
+    pub(crate) fn for_set(set: &InstructionSet, conv: &Conv, filter: Filter<i8>) -> Result<Self> {
+        let runs = Runs::of(conv, set);
         let depth = runs.depth();
         let rows = rows_of(conv, runs, filter)?;
-        let kernel = match CHOSEN.with_headroom {
-            _ if runs.is_depthwise => CHOSEN.depthwise,
+        let kernel = match set.with_headroom {
+            _ if runs.is_depthwise => set.depthwise,
             Some(faster) if has_headroom(&rows) => faster,
-            _ => CHOSEN.general,
+            _ => set.general,
         };
 
         let groups = if runs.is_depthwise { 1 } else { conv.groups };
         let outputs = conv.out_channels / groups;
-        let mut panels = Vec::new();
-        let mut largest_norm = 0;
-        remx_kernels::reserve(&mut panels, groups * outputs.div_ceil(PANEL))?;
-        for group in 0..groups {
-            let end = (group + 1) * outputs;
-            for first in (group * outputs..end).step_by(PANEL) {
-                let channels = first..end.min(first + PANEL);
-                let mut totals = [0; PANEL];
-                for (total, channel) in totals.iter_mut().zip(channels.clone()) {
-                    let (sum, norm) = vectorized!(sum_and_norm(&rows[channel * depth..][..depth]));
-                    *total = sum;
-                    largest_norm = norm.max(largest_norm);
-                }
-                let first_input = if runs.is_depthwise { first } else { group * (conv.in_channels / groups) };
-                panels.push(Panel { channels, first_input, totals });
-            }
-        }
-
-        let mut weights = Aligned::zeroed(panels.len() * depth * PANEL)?;
-        pool::for_each_chunk(&mut weights, depth * PANEL, |index, to| {
-            let channels = &panels[index].channels;
+        let panels_per_group = outputs.div_ceil(PANEL);
+        let channels_of = |panel: usize| {
+            let group = panel / panels_per_group;
+            let first = group * outputs + panel % panels_per_group * PANEL;
+            first..((group + 1) * outputs).min(first + PANEL)
+        };
+        let mut weights = Aligned::zeroed(groups * panels_per_group * depth * PANEL)?;
+        pool::for_each_chunk(&mut weights, depth * PANEL, |panel, to| {
+            let channels = channels_of(panel);
             let rows = &rows[channels.start * depth..channels.end * depth];
             match kernel.interleave {
+                8 => interleave::<8>(rows, depth, to),
                 4 => interleave::<4>(rows, depth, to),
                 2 => interleave::<2>(rows, depth, to),
                 _ => interleave::<1>(rows, depth, to),
             }
         });
-        Ok(Self { kernel, runs, weights, panels, largest_norm })
+
+        let mut corrections = Aligned::<Sums>::zeroed(groups * panels_per_group)?;
+        let mut largest_norm = 0;
+        for (panel, corrections) in corrections.iter_mut().enumerate() {
+            for (correction, channel) in corrections.iter_mut().zip(channels_of(panel)) {
+                let (sum, norm) = vectorized!(sum_and_norm(&rows[channel * depth..][..depth]));
+                *correction = sum.wrapping_mul(-kernel.staging.offset());
+                largest_norm = norm.max(largest_norm);
+            }
+        }
+
+        // A narrow strip is slower than a wide one, so those of a group are made alike.
+        let strips_per_group = panels_per_group.div_ceil(kernel.panels);
+        let first_panel = |strip: usize| (strip * panels_per_group).div_ceil(strips_per_group);
+        let mut strips = Vec::new();
+        remx_kernels::reserve(&mut strips, groups * strips_per_group)?;
+        for strip in 0..groups * strips_per_group {
+            let panels = first_panel(strip)..first_panel(strip + 1);
+            let channels = channels_of(panels.start).start..channels_of(panels.end - 1).end;
+            let group = strip / strips_per_group;
+            let first_input = if runs.is_depthwise { channels.start } else { group * (conv.in_channels / groups) };
+            strips.push(Strip { panels, channels, first_input });
+        }
+        Ok(Self { kernel, weave: set.weave, runs, strips, form: form_of(conv), weights, corrections, largest_norm })
     }
 
     /// Whether some image would make a sum that `i32` cannot hold.
@@ -122,9 +165,25 @@ impl Packed {
         self.largest_norm * if is_signed { 128 } else { 255 } > i32::MAX as u64
     }
 
-    pub(crate) fn panel(&self, index: usize) -> &[i8] {
+    pub(crate) fn fits(&self, conv: &Conv) -> bool {
+        self.form == form_of(conv)
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.weights.len()
+    }
+
+    pub(crate) fn panels(&self, strip: &Strip) -> &[i8] {
         let len = self.runs.depth() * PANEL;
-        &self.weights[index * len..][..len]
+        &self.weights[strip.panels.start * len..strip.panels.end * len]
+    }
+
+    /// What the sums of each panel of a strip start from.
+    pub(crate) fn start(&self, strip: &Strip, is_signed: bool) -> &[Sums] {
+        if self.kernel.staging.keeps(is_signed) {
+            return &[[0; PANEL]; MAX_PANELS][..strip.panels.len()];
+        }
+        &self.corrections[strip.panels.clone()]
     }
 }
 
@@ -138,7 +197,7 @@ fn rows_of(conv: &Conv, runs: Runs, filter: Filter<i8>) -> Result<Aligned<i8>> {
             let position = [tap / width / height, tap / width % height, tap % width];
             let offset: isize = position.iter().zip(filter.taps).map(|(&at, stride)| at as isize * stride).sum();
             let first = filter.start.wrapping_add_signed(channel as isize * filter.output + offset);
-            let to = &mut row[tap / runs.taps * runs.padded_len + tap % runs.taps * inputs..][..inputs];
+            let to = &mut row[runs.position(tap, width)..][..inputs];
             if filter.input == 1 {
                 to.copy_from_slice(&filter.data[first..][..inputs]);
                 continue;

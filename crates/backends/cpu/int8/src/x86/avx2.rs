@@ -1,68 +1,54 @@
-//! The micro-kernels and the epilogue's vectors for AVX2, AVX-VNNI and AVX-512 VNNI.
+//! The micro-kernels and the epilogue's vectors for AVX2 and AVX-VNNI.
 
 use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use remx_kernels::simd::level;
-
-use crate::epilogue::{Lanes, Tile};
-use crate::microkernel::{Block, Dot, Inputs, InstructionSet, MicroKernel, multiply};
+use crate::depthwise::weave_bytes;
+use crate::epilogue::Lanes;
+use crate::microkernel::{Dot, Inputs, InstructionSet, MicroKernel, entry_point, read};
 use crate::stage::Staging;
 use crate::{PANEL, Sums};
 
-pub fn has_avx2() -> bool {
-    level().as_avx2().is_some()
-}
+const ON_WORDS: MicroKernel = MicroKernel { multiply: words, staging: Staging::Wide, interleave: 2, panels: 1 };
+const ON_BYTES: MicroKernel = MicroKernel { multiply: bytes, staging: Staging::Unsigned, interleave: 4, ..ON_WORDS };
 
-/// The best micro-kernels that the CPU has. Those for VNNI have not been run on any, so `REMX_VNNI=1` has to ask.
-pub fn instruction_set() -> Option<InstructionSet> {
-    if !has_avx2() {
-        return None;
-    }
-    let on_bytes = |multiply| MicroKernel { multiply, staging: Staging::Unsigned, interleave: 4 };
-    let depthwise = MicroKernel { multiply: depthwise, staging: Staging::Unsigned, interleave: 2 };
-    if std::env::var("REMX_VNNI").as_deref() == Ok("1") {
-        if level().as_avx512().is_some() && is_x86_feature_detected!("avx512vnni") {
-            return Some(InstructionSet { general: on_bytes(avx512_vnni), with_headroom: None, depthwise });
-        }
-        if is_x86_feature_detected!("avxvnni") {
-            return Some(InstructionSet { general: on_bytes(avx_vnni), with_headroom: None, depthwise });
-        }
-    }
-    let general = MicroKernel { multiply: avx2_words, staging: Staging::Wide, interleave: 2 };
-    Some(InstructionSet { general, with_headroom: Some(on_bytes(avx2_bytes)), depthwise })
-}
+pub const PLAIN: InstructionSet = InstructionSet {
+    run_unit: 8,
+    general: ON_WORDS,
+    with_headroom: Some(ON_BYTES),
+    depthwise: MicroKernel { multiply: words_depthwise, ..ON_WORDS },
+    weave: weave_bytes,
+};
 
-macro_rules! entry_points {
-    ($($name:ident: $features:literal, $dot:ty, $rows:literal;)*) => {$(
-        #[target_feature(enable = $features)]
-        unsafe fn $name(block: &Block, sums: &mut [Sums]) {
-            // SAFETY: the promises of `Multiply`.
-            unsafe { multiply::<$dot, $rows>(block, sums) }
-        }
-    )*};
-}
+pub const VNNI: InstructionSet = InstructionSet {
+    run_unit: 4,
+    general: MicroKernel { multiply: vnni, ..ON_BYTES },
+    with_headroom: None,
+    depthwise: MicroKernel { multiply: vnni_depthwise, ..ON_BYTES },
+    weave: weave_bytes,
+};
 
-entry_points! {
-    avx2_words: "avx2", Words, 4;
-    avx2_bytes: "avx2", Bytes, 4;
-    avx_vnni: "avx2,avxvnni", Vnni256, 4;
-    avx512_vnni: "avx512f,avx512vnni", Vnni512, 8;
-}
+entry_point!(words, "avx2", Words<false>, Avx2, 4 x 1);
+entry_point!(words_depthwise, "avx2", Words<true>, Avx2, 4 x 1);
+entry_point!(bytes, "avx2", Bytes, Avx2, 4 x 1);
+entry_point!(vnni, "avx2,avxvnni", Vnni<false>, Avx2, 6 x 1);
+entry_point!(vnni_depthwise, "avx2,avxvnni", Vnni<true>, Avx2, 6 x 1);
 
+/// Four bytes for each channel of a panel, which are the same for all unless depthwise.
 #[inline(always)]
-unsafe fn read<T>(from: *const impl Sized) -> T {
-    // SAFETY: the caller's promise.
-    unsafe { from.cast::<T>().read_unaligned() }
+unsafe fn spread<const IS_DEPTHWISE: bool>((run, pixel): Inputs) -> [__m256i; 2] {
+    // SAFETY: the promises of `Dot::add`.
+    unsafe { if IS_DEPTHWISE { read(run.add(pixel)) } else { [_mm256_set1_epi32(read(run.add(pixel))); 2] } }
 }
 
 /// `vpmaddwd` on operands widened to 16 bits, which is exact for any weights.
-struct Words;
+struct Words<const IS_DEPTHWISE: bool>;
 
-impl Dot for Words {
+impl<const IS_DEPTHWISE: bool> Dot for Words<IS_DEPTHWISE> {
     const DEPTH: usize = 2;
     const WIDTH: usize = 2;
+    const IS_DEPTHWISE: bool = IS_DEPTHWISE;
     type Totals = [__m256i; 2];
     type Weights = [__m256i; 2];
 
@@ -73,12 +59,12 @@ impl Dot for Words {
     }
 
     #[inline(always)]
-    unsafe fn add([low, high]: Self::Totals, (run, pixel): Inputs, weights: &Self::Weights) -> Self::Totals {
+    unsafe fn add([low, high]: Self::Totals, inputs: Inputs, weights: &Self::Weights) -> Self::Totals {
         // SAFETY: the caller's promise.
         unsafe {
-            let pair = _mm256_set1_epi32(read(run.add(pixel)));
-            let low = _mm256_add_epi32(low, _mm256_madd_epi16(pair, weights[0]));
-            [low, _mm256_add_epi32(high, _mm256_madd_epi16(pair, weights[1]))]
+            let pairs = spread::<IS_DEPTHWISE>(inputs);
+            let low = _mm256_add_epi32(low, _mm256_madd_epi16(pairs[0], weights[0]));
+            [low, _mm256_add_epi32(high, _mm256_madd_epi16(pairs[1], weights[1]))]
         }
     }
 }
@@ -140,11 +126,12 @@ impl Dot for Bytes {
     }
 }
 
-struct Vnni256;
+struct Vnni<const IS_DEPTHWISE: bool>;
 
-impl Dot for Vnni256 {
+impl<const IS_DEPTHWISE: bool> Dot for Vnni<IS_DEPTHWISE> {
     const DEPTH: usize = 4;
     const WIDTH: usize = 1;
+    const IS_DEPTHWISE: bool = IS_DEPTHWISE;
     type Totals = [__m256i; 2];
     type Weights = [__m256i; 2];
 
@@ -155,84 +142,16 @@ impl Dot for Vnni256 {
     }
 
     #[inline(always)]
-    unsafe fn add([low, high]: Self::Totals, (run, pixel): Inputs, weights: &Self::Weights) -> Self::Totals {
+    unsafe fn add([low, high]: Self::Totals, inputs: Inputs, weights: &Self::Weights) -> Self::Totals {
         // SAFETY: the caller's promise.
         unsafe {
-            let quad = _mm256_set1_epi32(read(run.add(pixel)));
-            [_mm256_dpbusd_avx_epi32(low, quad, weights[0]), _mm256_dpbusd_avx_epi32(high, quad, weights[1])]
+            let quads = spread::<IS_DEPTHWISE>(inputs);
+            [_mm256_dpbusd_avx_epi32(low, quads[0], weights[0]), _mm256_dpbusd_avx_epi32(high, quads[1], weights[1])]
         }
     }
 }
 
-struct Vnni512;
-
-impl Dot for Vnni512 {
-    const DEPTH: usize = 4;
-    const WIDTH: usize = 1;
-    type Totals = __m512i;
-    type Weights = __m512i;
-
-    #[inline(always)]
-    unsafe fn load(panel: *const i8) -> __m512i {
-        // SAFETY: the caller's promise.
-        unsafe { read(panel) }
-    }
-
-    #[inline(always)]
-    unsafe fn add(totals: __m512i, (run, pixel): Inputs, weights: &__m512i) -> __m512i {
-        // SAFETY: the caller's promise.
-        unsafe { _mm512_dpbusd_epi32(totals, _mm512_set1_epi32(read(run.add(pixel))), *weights) }
-    }
-}
-
-/// Takes the taps two at a time. Those of a small filter have their weights widened once for the whole block.
-#[target_feature(enable = "avx2")]
-unsafe fn depthwise(block: &Block, sums: &mut [Sums]) {
-    const PAIRS: usize = 5;
-    let pairs = block.runs.as_chunks::<2>().0;
-    let weights = block.panel.as_chunks::<{ 2 * PANEL }>().0;
-    // SAFETY: the promises of `Multiply`. Two vectors are as large as `Sums`.
-    unsafe {
-        for (round, (pairs, weights)) in pairs.chunks(PAIRS).zip(weights.chunks(PAIRS)).enumerate() {
-            let mut offsets = [[0; 2]; PAIRS];
-            let mut wide = [[_mm256_setzero_si256(); 2]; PAIRS];
-            offsets[..pairs.len()].copy_from_slice(pairs);
-            for (wide, weights) in wide.iter_mut().zip(weights) {
-                *wide = swap_middle(Words::load(weights.as_ptr()));
-            }
-            for (&pixel, sums) in block.pixels.iter().zip(&mut *sums) {
-                let mut totals = [_mm256_setzero_si256(); 2];
-                for ([first, second], weights) in offsets.iter().zip(&wide) {
-                    let first = _mm256_cvtepu8_epi16(read(block.image.add(pixel).add(*first)));
-                    let second = _mm256_cvtepu8_epi16(read(block.image.add(pixel).add(*second)));
-                    let low = _mm256_madd_epi16(_mm256_unpacklo_epi16(first, second), weights[0]);
-                    let high = _mm256_madd_epi16(_mm256_unpackhi_epi16(first, second), weights[1]);
-                    totals = [_mm256_add_epi32(totals[0], low), _mm256_add_epi32(totals[1], high)];
-                }
-                let so_far: [__m256i; 2] = read(if round == 0 { block.start.as_ptr() } else { sums.as_ptr() });
-                let [low, high] = swap_middle(totals);
-                let totals = [_mm256_add_epi32(so_far[0], low), _mm256_add_epi32(so_far[1], high)];
-                *sums = transmute::<[__m256i; 2], Sums>(totals);
-            }
-        }
-    }
-}
-
-/// Exchanges channels 4 to 7 with 8 to 11, since unpacking works within each half of a vector.
-#[inline]
-#[target_feature(enable = "avx2")]
-fn swap_middle([low, high]: [__m256i; 2]) -> [__m256i; 2] {
-    [_mm256_permute2x128_si256::<0x20>(low, high), _mm256_permute2x128_si256::<0x31>(low, high)]
-}
-
-/// [`Tile::finish`] with AVX2.
-#[target_feature(enable = "avx2")]
-pub unsafe fn finish(tile: &Tile, sums: &[Sums]) {
-    // SAFETY: the caller's promise.
-    unsafe { tile.finish_with::<Avx2>(sums) }
-}
-
-/// Only [`finish`] makes one, so the CPU has AVX2 wherever its methods run.
+/// Only this file's kernels make one, so the CPU has AVX2 wherever its methods run.
 #[derive(Clone, Copy)]
 struct Avx2([__m256; 2]);
 

@@ -1,0 +1,31 @@
+//! The instruction sets of x86-64.
+
+#[cfg(target_os = "linux")]
+pub mod amx;
+mod avx2;
+mod avx512;
+
+use crate::microkernel::InstructionSet;
+
+/// Those that this CPU has, with the best last.
+pub fn available() -> Vec<(&'static str, InstructionSet)> {
+    let mut sets = Vec::new();
+    if !is_x86_feature_detected!("avx2") {
+        return sets;
+    }
+    sets.push(("avx2", avx2::PLAIN));
+    if is_x86_feature_detected!("avxvnni") {
+        sets.push(("avxvnni", avx2::VNNI));
+    }
+    if is_x86_feature_detected!("avx512vnni")
+        && is_x86_feature_detected!("avx512bw")
+        && is_x86_feature_detected!("avx512vl")
+    {
+        sets.push(("avx512vnni", avx512::VNNI));
+        #[cfg(target_os = "linux")]
+        if amx::enable() {
+            sets.push(("amx", amx::kernels::<amx::Hardware>()));
+        }
+    }
+    sets
+}
