@@ -102,11 +102,29 @@ def test_the_epilogue_rounds_as_its_steps_do(channels, residual, result):
     expected = expected * values["scale"] + values["shift"] + values["other"].astype("f4") * np.float32(0.01)
     expected = expected.clip(-3, 6).transpose(0, 3, 1, 2)
     if result != "float32":
-        y = mx.sym._internal._remx_quantize(y, scale=1 / 32, zero_point=7, dtype=result)
+        y = mx.sym._internal._remx_quantize(y, scale=1 / 32, zero_point=7, dtype=result, assume_finite=True)
         expected = np.nan_to_num(expected * 32 + 7).clip(np.iinfo(result).min, np.iinfo(result).max).round()
     found = y.eval(**{name: array(value) for name, value in values.items()})[0]
     assert found.dtype == np.dtype(result)
     np.testing.assert_array_equal(found.asnumpy(), expected)
+
+
+def test_gelu_joins_the_epilogue_and_changes_no_bit(capfd, monkeypatch):
+    random = np.random.RandomState(0)
+    values = {
+        "x": array(draw(random, (9, 20), "uint8")),
+        "w": array(draw(random, (70, 20), "int8")),
+        "scale": nd.array(random.randn(70) * 2e-5),
+        "shift": nd.array(random.randn(70)),
+    }
+
+    def layer(F, *inputs):
+        return F.LeakyReLU(F._internal._remx_quantized_fully_connected(*inputs, num_hidden=70), act_type="gelu")
+
+    unfused = layer(nd, *values.values()).asnumpy()
+    monkeypatch.setenv("REMX_DUMP_IR", "1")
+    np.testing.assert_array_equal(layer(mx.sym, *map(mx.sym.var, values)).eval(**values)[0].asnumpy(), unfused)
+    assert "= map(" not in capfd.readouterr().err.split("# after plan_memory")[-1]
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])

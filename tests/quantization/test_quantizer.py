@@ -63,6 +63,67 @@ def test_a_calibrated_resnet_is_one_kernel_for_each_convolution(capfd, monkeypat
     assert Counter(line.split()[1][:2] for line in convolutions) == {"u8": 4, "f3": 2}
     assert [line.split()[1][:2] for line in plan.splitlines() if "= pool(" in line] == ["u8"]
     assert not model[2]
+    # Only the input is searched for NaN.
+    assert plan.count("check_range") == 1
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("name", ["resnet", "mobilenet", "ssd"])
+def test_nan_in_an_input_gives_no_plausible_answer(name, bad):
+    x = build(name)[3]
+    x[1, 2, 3, 4] = bad
+    with pytest.raises(mx.MXNetError, match="NaN or infinity"):
+        run(*quantize(name), x)
+    found = run(*quantize(name, calib_mode="none"), x)
+    assert np.isnan(found[1]).any() and np.isfinite(found[0]).all()
+
+
+def test_nan_that_arises_between_two_layers_is_an_error():
+    hidden = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=2, no_bias=True, name="first")
+    graph = mx.sym.FullyConnected(mx.sym.relu(hidden + mx.sym.sqrt(hidden)), num_hidden=2, no_bias=True, name="second")
+    weights = {"first_weight": nd.eye(2), "second_weight": nd.eye(2)}
+    model = quantization.quantize_model(graph, weights, {}, calib_mode="naive", calib_data=[nd.array([[4, 1]])])
+    np.testing.assert_allclose(run(*model, nd.array([[1, 4]])), [[2, 6]], atol=0.05)
+    with pytest.raises(mx.MXNetError, match="NaN or infinity"):
+        run(*model, nd.array([[-1, 4]]))
+
+
+def test_a_mask_of_minus_infinity_that_pooling_removes_is_no_error():
+    pooled = mx.sym.Pooling(mx.sym.log(mx.sym.var("data")), kernel=(2,))
+    graph = mx.sym.Convolution(pooled, kernel=(1,), num_filter=1, no_bias=True, name="it")
+    x = nd.array([[[0, np.e, 0]]])
+    model = quantization.quantize_model(graph, {"it_weight": nd.ones((1, 1, 1))}, {}, calib_data=[x])
+    np.testing.assert_allclose(run(*model, x), [[[1, 1]]], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "before, steps",
+    [
+        (mx.sym.relu, 255),
+        (lambda x: mx.sym.clip(x, 0, 300).flatten() + mx.sym.relu(x * 0), 255),
+        (lambda x: mx.sym.clip(x, -1, 300), 127),
+        (lambda x: mx.sym.relu(x) + x * 0, 127),
+    ],
+)
+def test_without_calibration_data_that_is_never_negative_has_all_eight_bits(before, steps):
+    graph = mx.sym.FullyConnected(before(mx.sym.var("data")), num_hidden=256, no_bias=True, name="same")
+    quantized, *parameters = quantization.quantize_model(graph, {"same_weight": nd.eye(256)}, {}, calib_mode="none")
+    x = np.arange(256)[None]
+    found = run(mx.sym.load_json(quantized.tojson()), *parameters, nd.array(x))
+    np.testing.assert_allclose(found, (x * steps / 255).round() * 255 / steps, atol=1e-3)
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_the_rounding_errors_of_a_filter_cancel(layout):
+    weight = np.random.RandomState(0).randn(8, 64, 3, 3)
+    graph = mx.sym.Convolution(mx.sym.var("data"), kernel=(3, 3), num_filter=8, no_bias=True, layout=layout, name="it")
+    given = {"it_weight": nd.array(np.moveaxis(weight, 1, layout.index("C")))}
+    made = quantization.quantize_model(graph, given, {}, calib_mode="none")[1]
+    integers = np.moveaxis(made["it_weight_quantize"].asnumpy(), layout.index("C"), 1)
+    errors = weight / made["it_weight_quantize_scale"].asnumpy().reshape(8, 1, 1, 1) - integers
+    assert abs(errors).max() < 0.751 and abs(errors.sum((1, 2, 3))).max() < 0.501
+    # With each weight at its nearest, nine errors would sum to a deviation of 0.87.
+    assert errors.sum((2, 3)).std() < 0.45
 
 
 def test_weights_leave_room_for_sums_of_four_in_16_bits():

@@ -50,6 +50,14 @@ def test_a_model_is_saved_again_as_it_was(model):
     assert sorted(graph.list_auxiliary_states()) == sorted(aux)
 
 
+@pytest.mark.parametrize("model", ["resnet/smart", "mobilenet/full"])
+def test_nan_in_the_input_is_an_error(model):
+    *loaded, x = load(model)
+    x[1, 2, 3, 4] = np.nan
+    with pytest.raises(mx.MXNetError, match="NaN or infinity"):
+        run(*loaded, x)
+
+
 def test_the_names_of_mxnet_2_and_a_symbol_block(tmp_path):
     graph, args, aux, x = load("resnet/smart")
     text = graph.tojson().replace("_sg_mkldnn_", "_sg_onednn_")

@@ -1,6 +1,6 @@
 //! Conversions to MXNet's quantized values.
 
-use super::range::{Calibration, Ranged, largest_magnitude, limits, nearest, steps};
+use super::range::{Calibration, Ranged, if_finite, largest_magnitude, limits, nearest, steps};
 use crate::prelude::*;
 
 #[derive(Choice, Clone, Copy)]
@@ -23,6 +23,7 @@ impl OutType {
 /// The nearest eight-bit integers, and the two ends of the range that they stand for.
 ///
 /// Without a calibrated range, that of the data is taken. Data that is `int8` or `uint8` already passes unchanged.
+/// NaN and infinity are an error.
 #[derive(Attrs)]
 #[op("_contrib_quantize_v2", alias = "_npx_contrib_quantize_v2", inputs(data), outputs = 3)]
 struct Quantize {
@@ -46,7 +47,8 @@ impl Operator for Quantize {
         }
         let x = x.cast(DType::F32)?;
         let dtype = out_type.dtype(min_calib_range, max_calib_range);
-        Ranged::encode(&x, dtype, calibrated.map_or_else(|| largest_magnitude(&x), Ok)?, steps(dtype))?.outputs()
+        let reach = calibrated.map_or_else(|| largest_magnitude(&x), Ok)?;
+        Ranged::encode(&x, dtype, if_finite(&x, &reach)?, steps(dtype))?.outputs()
     }
 
     fn infer(&self, facts: &mut Facts) -> Result {

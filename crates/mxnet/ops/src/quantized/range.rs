@@ -3,6 +3,8 @@
 //! Zero stands for zero, so only the range's reach matters, which is the larger magnitude of its ends. MXNet's oneDNN
 //! operators divide the reach into half a step more than the largest integer.
 
+use remx_tensor::sum_many;
+
 use crate::prelude::*;
 
 /// The range that calibration found for a result.
@@ -53,6 +55,15 @@ pub fn largest_magnitude(x: &Tensor) -> Result<Tensor> {
         return Tensor::zeros(x.dtype(), &[]);
     }
     x.detach().map(|x| x.abs())?.reduce(Reducer::Max, &Dims::from_iter(0..x.rank()))?.reshape(&[])
+}
+
+/// `value`, which has no axes, or an error if `x` holds NaN or infinity. In a fixed range those would become ordinary
+/// integers, and a model would give a plausible answer where its `float32` twin gives NaN.
+pub fn if_finite(x: &Tensor, value: &Tensor) -> Result<Tensor> {
+    let [zero] = sum_many([x], &[], |[x]| [x * 0.0])?;
+    let word = |name: &str, _, _: &_| invalid!("{name} holds NaN or infinity, which no eight-bit integer stands for");
+    let zero = crate::host::check_range("the data of a quantized layer", &zero, 0.0..=0.0_f64, word)?;
+    map_to(DType::F32, [value, &zero], |[value, zero]| value + zero)
 }
 
 /// Integers, and the reach of their range, which has no axes.

@@ -3,15 +3,17 @@
 //! Layers give `float32`, so all that lies between them stays as the user wrote it. The compiler joins it, and the
 //! rounding for the next layer, into the epilogue.
 
-use remx_tensor::operator::{Definition, InputInfo, Table, register};
+use remx_tensor::operator::{AttrInfo, Definition, InputInfo, Table, register};
 
-use super::range::nearest;
+use super::range::{if_finite, limits, nearest};
 use super::twin;
 use crate::nn::{convolution::Convolution, dense::FullyConnected};
 use crate::prelude::*;
 use crate::tensor::indexing::Embedding;
 
 /// The eight-bit integers nearest to `data / scale + zero_point`. Those beyond the type become its ends.
+///
+/// NaN and infinity are an error.
 #[derive(Attrs)]
 #[op("_remx_quantize", inputs(data(dtype = Fixed(DType::F32))))]
 struct Quantize {
@@ -22,17 +24,29 @@ struct Quantize {
     zero_point: i64,
     /// `int8` or `uint8`.
     dtype: DType,
+    /// Leave out the search for NaN and infinity, which would keep this from joining the epilogue of a layer.
+    #[attr(default = false)]
+    assume_finite: bool,
+}
+
+impl Quantize {
+    fn encode<'p>(&self, steps: Expr<'p>) -> Expr<'p> {
+        nearest(if self.zero_point == 0 { steps } else { steps + self.zero_point as f64 }, self.dtype)
+    }
 }
 
 impl Operator for Quantize {
     fn lower(&self, args: &Args) -> Result<Outputs> {
-        let &Self { scale, zero_point, dtype } = self;
+        let &Self { scale, dtype, assume_finite, .. } = self;
         ensure!(matches!(dtype, DType::I8 | DType::U8), "dtype is {dtype}, but needs to be int8 or uint8");
         ensure!(scale > 0.0 && scale.is_finite(), "scale is {scale}, but needs to be positive");
-        let bytes = map_to(dtype, [&args[0].detach().cast(DType::F32)?], |[x]| {
-            let steps = x * scale.recip();
-            nearest(if zero_point == 0 { steps } else { steps + zero_point as f64 }, dtype)
-        })?;
+        let x = args[0].detach().cast(DType::F32)?;
+        let bytes = if assume_finite {
+            map_to(dtype, [&x], |[x]| self.encode(x * scale.recip()))?
+        } else {
+            let per_unit = if_finite(&x, &Tensor::full(DType::F32, &[], scale.recip())?)?;
+            map_to(dtype, [&x, &per_unit], |[x, per_unit]| self.encode(x * per_unit))?
+        };
         Ok(bytes.into())
     }
 
@@ -62,28 +76,53 @@ impl Operator for AddResidual {
 const SCALE: usize = 2;
 const BIAS: usize = 3;
 
+/// What a layer takes besides the attributes of its twin.
+#[derive(Attrs)]
+struct Extra {
+    /// Real data is never negative, so it becomes `uint8`, which has twice the steps.
+    #[attr(default = false)]
+    unsigned: bool,
+}
+
+/// A twin's attributes, and then the one of [`Extra`].
+const fn with_extra<const N: usize>(twin: &[AttrInfo]) -> [AttrInfo; N] {
+    let mut all = [const { AttrInfo { ..Extra::ATTRS[0] } }; N];
+    let mut at = 0;
+    while at < twin.len() {
+        all[at] = AttrInfo { ..twin[at] };
+        at += 1;
+    }
+    all
+}
+
 struct Layer {
     twin: Op,
     has_bias: bool,
+    /// The type that real data is quantized to.
+    dtype: DType,
 }
 
 impl Layer {
     fn build(twin: &str, attrs: &Attrs) -> Result<Box<dyn Operator>> {
-        let twin = Op::new(twin, attrs.clone())?;
-        Ok(Box::new(Self { has_bias: twin.inputs().len() > 2, twin }))
+        let dtype = if Extra::read(attrs)?.unsigned { DType::U8 } else { DType::I8 };
+        let mut attrs = attrs.clone();
+        attrs.remove("unsigned");
+        let twin = Op::new(twin, attrs)?;
+        Ok(Box::new(Self { has_bias: twin.inputs().len() > 2, twin, dtype }))
     }
 
-    /// Real data as `I8`, with a step for each example of a convolution, or for each row of a fully connected layer.
+    /// Real data as bytes, with a step for each example of a convolution, or for each row of a fully connected layer.
     fn quantize(&self, x: &Tensor) -> Result<(Tensor, Tensor)> {
+        let dtype = self.dtype;
         let mut x = x.cast(DType::F32)?;
         let mut axes: Dims = (1..x.rank()).collect();
         if self.twin.name() == "FullyConnected" {
             x = twin::rows(&self.twin, &x)?;
             axes = smallvec![x.axis(-1)?];
         }
-        let step = x.map(|x| x.abs())?.reduce(Reducer::Max, &axes)?.map(|reach| reach.max(0.0) / 127.0)?;
+        let step = x.map(|x| x.abs())?.reduce(Reducer::Max, &axes)?.map(|reach| reach.max(0.0) / limits(dtype).1)?;
         let per_unit = step.map(|step| step.select(1.0 / step, 0.0))?;
-        Ok((map_to(DType::I8, [&x, &per_unit], |[x, per_unit]| nearest(x * per_unit, DType::I8))?, step))
+        Ok((map_to(dtype, [&x, &per_unit], |[x, per_unit]| nearest(x * per_unit, dtype))?, step))
     }
 }
 
@@ -138,7 +177,7 @@ register!(Definition {
     doc: "`Convolution` with an `int8` weight, whose exact sums are multiplied by `scale` before the bias is added.\n\n\
         Real data is first quantized, with a range for each example.",
     inputs: INPUTS,
-    attrs: Some(Convolution::ATTRS),
+    attrs: Some(&with_extra::<{ Convolution::ATTRS.len() + 1 }>(Convolution::ATTRS)),
     build: |attrs| Layer::build("Convolution", attrs),
 });
 register!(Definition {
@@ -147,7 +186,7 @@ register!(Definition {
     doc: "`FullyConnected` with an `int8` weight. Its exact sums are multiplied by `scale`, and then get the bias.\n\n\
         Real data is first quantized, with a range for each row.",
     inputs: INPUTS,
-    attrs: Some(FullyConnected::ATTRS),
+    attrs: Some(&with_extra::<{ FullyConnected::ATTRS.len() + 1 }>(FullyConnected::ATTRS)),
     build: |attrs| Layer::build("FullyConnected", attrs),
 });
 register!(Definition {

@@ -8,9 +8,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use remx_tensor::operator::{Definition, Port, Signature};
-use remx_tensor::{
-    Args, Attrs, DType, Mode, Op, Operator, Outputs, Result, Tensor, attrs, ensure, invalid, map, map_to,
-};
+use remx_tensor::{Args, Attrs, DType, Mode, Op, Operator, Outputs, Result, Tensor, ensure, invalid, map, map_to};
 
 use super::{Body, step, steps};
 use crate::graph::Call;
@@ -35,8 +33,8 @@ struct Prepared {
 
 enum Output {
     Floats,
-    /// Eight bits in a calibrated range, which this `quantize_v2` makes, and the larger end of that range.
-    Bytes(Op, DType, f64),
+    /// Eight bits in a calibrated range, and the larger end of that range.
+    Bytes(DType, f64),
     /// `int32`, in steps that are the product of those of the two factors.
     Sums,
 }
@@ -83,7 +81,7 @@ impl Quantized {
         outputs.fill(Some(DType::F32));
         outputs[0] = Some(match self.form.output {
             Output::Floats => DType::F32,
-            Output::Bytes(_, dtype, _) => dtype,
+            Output::Bytes(dtype, _) => dtype,
             Output::Sums => DType::I32,
         });
     }
@@ -127,8 +125,8 @@ impl Form {
             _ if names_float || attrs.get("enable_float_output")?.unwrap_or(false) => Output::Floats,
             Some((low, high)) => {
                 let dtype = if calls.last().is_some_and(is_never_negative) { DType::U8 } else { DType::I8 };
-                let range = attrs!(out_type = dtype, min_calib_range = low, max_calib_range = high);
-                Output::Bytes(Op::new("_contrib_quantize_v2", range)?, dtype, low.abs().max(high.abs()))
+                ensure!(low.is_finite() && high.is_finite(), "its range, from {low} to {high}, needs to be finite");
+                Output::Bytes(dtype, low.abs().max(high.abs()))
             }
             None => Output::Sums,
         };
@@ -235,13 +233,13 @@ impl Form {
         let y = frame.read(&graph.outputs)?.swap_remove(0);
         match &self.output {
             Output::Floats => Ok(y.into()),
-            Output::Bytes(quantize, dtype, reach) => {
+            Output::Bytes(dtype, reach) => {
                 // oneDNN stores a convolution's result over its residual, so after one of `int8` it ends at 127.
                 let has_signed_residual = self.ranged[1..].iter().any(|&at| args[at].dtype() == DType::I8);
                 let is_conv = self.body.layer.is_some_and(|at| graph.calls[at].op.name() == "Convolution");
                 let is_capped = *dtype == DType::U8 && is_conv && has_signed_residual;
                 let y = if is_capped { y.map(|y| y.min(127.0 * reach / super::steps(DType::U8)))? } else { y };
-                Ok(quantize.apply(&[y], mode, None)?.0)
+                as_bytes(&y, *dtype, *reach as f32)
             }
             Output::Sums => {
                 let second = if self.has_real_weight { DType::I8 } else { args[second].dtype() };
@@ -249,6 +247,15 @@ impl Form {
             }
         }
     }
+}
+
+/// What `quantize_v2` gives, without its search for NaN: these numbers were made from integers.
+fn as_bytes(y: &Tensor, dtype: DType, reach: f32) -> Result<Outputs> {
+    let per_unit = if reach == 0.0 { 0.0 } else { f64::from(steps(dtype) as f32 / reach) };
+    let (lowest, highest) = if dtype == DType::U8 { (0.0, 255.0) } else { (-128.0, 127.0) };
+    let bytes = map_to(dtype, [y], |[y]| (y * per_unit).clamp(lowest, highest).round_even())?;
+    let low = if dtype == DType::U8 { 0.0 } else { -reach };
+    Ok([bytes, Tensor::vector(&[low])?, Tensor::vector(&[reach])?].into_iter().collect())
 }
 
 /// Real numbers in the steps of sums of products of these types. MXNet states their range without the half steps.

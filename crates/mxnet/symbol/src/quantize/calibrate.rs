@@ -6,6 +6,7 @@ use std::sync::Arc;
 use remx_tensor::{DType, Op, Result, Tensor, attrs, ensure, invalid, map_many};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::values::stays_finite;
 use super::weights::{batch_norm_as_affine, has_channels_second, mean_rounding_error};
 use super::{ADDITIONS, CONV, DENSE, Parameters, SUFFIX, call, variable};
 use crate::{Entry, Node, Symbol};
@@ -86,6 +87,7 @@ pub fn calibrate(
         signedness,
         readers,
         quantized: FxHashMap::default(),
+        finite: FxHashMap::default(),
         folded: FxHashSet::default(),
         made: Parameters::new(),
     };
@@ -101,6 +103,9 @@ struct Calibration<'a> {
     readers: FxHashMap<Key, Vec<Option<Arc<Node>>>>,
     /// The quantized forms of values of the new graph.
     quantized: FxHashMap<Key, Vec<(Encoding, Entry)>>,
+    /// The values of the new graph that hold no NaN or infinity, or that a run has searched for them. Each is kept, so
+    /// that no other node takes its id.
+    finite: FxHashMap<Key, Entry>,
     /// The BatchNorm nodes that their layers have taken over.
     folded: FxHashSet<usize>,
     made: Parameters,
@@ -114,7 +119,17 @@ impl<'a> Calibration<'a> {
             Some(op) if ADDITIONS.contains(&op.name()) => self.residual_sum(node, &inputs)?,
             _ => None,
         };
-        Ok(replacement.map_or_else(|| node.copy(&node.name, inputs), |entry| vec![entry]))
+        let outputs = replacement.map_or_else(|| node.copy(&node.name, inputs), |entry| vec![entry]);
+        if let Some(first) = outputs.first()
+            && stays_finite(first, |input| self.is_finite(input))
+        {
+            self.finite.insert(key(first), first.clone());
+        }
+        Ok(outputs)
+    }
+
+    fn is_finite(&self, value: &Entry) -> bool {
+        self.finite.contains_key(&key(value))
     }
 
     fn parameter(&self, entry: &Entry) -> Option<&'a Tensor> {
@@ -199,24 +214,27 @@ impl<'a> Calibration<'a> {
     }
 
     /// A value of the new graph as integers. Maximum pooling and concatenation commute with rounding, so it goes first.
+    /// The search for NaN does not: a mask of minus infinity may be gone after the pooling.
     fn quantize(&mut self, value: &Entry, encoding: Encoding, hoists: usize) -> Result<Entry> {
         let mut known = self.quantized.get(&key(value)).into_iter().flatten();
         if let Some((_, entry)) = known.find(|form| form.0 == encoding) {
             return Ok(entry.clone());
         }
         let name = format!("{}_quantize", value.name());
+        let is_finite = self.is_finite(value);
         let entry = match &value.node.op {
-            Some(op) if hoists > 0 && commutes_with_rounding(op) => {
+            Some(op) if hoists > 0 && is_finite && commutes_with_rounding(op) => {
                 let inputs = value.node.inputs.iter().map(|input| self.quantize(input, encoding, hoists - 1));
                 call(&name, op.clone(), inputs.collect::<Result<_>>()?)
             }
             _ => {
                 let Encoding { dtype, scale, zero_point } = encoding;
-                let op =
-                    Op::new("_remx_quantize", attrs!(scale = scale, zero_point = zero_point as i64, dtype = dtype))?;
+                let attrs = attrs!(scale = scale, zero_point = zero_point as i64, dtype = dtype);
+                let op = Op::new("_remx_quantize", attrs.with("assume_finite", is_finite))?;
                 call(&name, op, vec![value.clone()])
             }
         };
+        self.finite.extend([value, &entry].map(|each| (key(each), each.clone())));
         self.quantized.entry(key(value)).or_default().push((encoding, entry.clone()));
         Ok(entry)
     }

@@ -8,6 +8,8 @@
 //! Nodes keep their names, so a value has the same name in the quantized graph as in the original.
 
 mod calibrate;
+mod rounding;
+mod values;
 mod weights;
 
 use std::collections::{HashMap, HashSet};
@@ -103,7 +105,11 @@ pub fn quantize_layers(graph: &Symbol, parameters: &Parameters, options: &Option
             weights.insert(name.clone(), [integers, scale]);
         }
         inputs.splice(1..2, weights[&name].clone());
-        Ok(vec![call(&node.name, quantized_layer(op, op.attrs().clone())?, inputs)])
+        let mut attrs = op.attrs().clone();
+        if op.name() != "Embedding" && values::is_never_negative(&node.inputs[0]) {
+            attrs.set("unsigned", "True");
+        }
+        Ok(vec![call(&node.name, quantized_layer(op, attrs)?, inputs)])
     })?;
     Ok((quantized, layers))
 }

@@ -3,7 +3,8 @@
 use remx_tensor::primitive::Reducer;
 use remx_tensor::{DType, Op, Result, Slice, Tensor, ensure, interrupt, invalid, map, map_many, map_to};
 
-use super::{BY_CHANNEL, CONV, Parameters, SUFFIX};
+use super::rounding::{self, MAX_ERROR};
+use super::{BY_CHANNEL, CONV, EMBEDDING, Parameters, SUFFIX};
 use crate::Symbol;
 
 /// The `int8` weights that a graph from [`quantize_layers`](super::quantize_layers) reads, and their scales. Those that
@@ -71,13 +72,29 @@ fn quantize(op: &Op, weight: &Tensor, by_channel: bool) -> Result<[Tensor; 2]> {
     if inputs > 1 || groups == 1 {
         // The taps along the width are one run of inputs, unless they lie apart.
         let runs = if groups == 1 && by_tap.rank() > 2 { by_tap.flatten_from(by_tap.rank() - 2)? } else { by_tap };
-        // Rounding adds at most 2 to a sum of four.
-        let roomy = largest_magnitudes(&sums_of_four(&runs)?, by_channel)?.map(|reach| reach / 126.0)?;
+        // Rounding adds less than four errors to a sum of four, which has to stay under 129.
+        let room = f64::from(129.0 - 4.0 * MAX_ERROR);
+        let roomy = largest_magnitudes(&sums_of_four(&runs)?, by_channel)?.map(|reach| reach / room)?;
         steps = steps.zip(&roomy, |step, roomy| step.max(roomy))?;
     }
-    let terms = [weight, &steps.along(0, weight.rank())?];
-    let integers = map_to(DType::I8, terms, |[x, step]| step.select(x / step, 0.0).clamp(-127.0, 127.0).round_even())?;
-    Ok([integers, steps])
+    let in_steps = weight.zip(&steps.along(0, weight.rank())?, |x, step| step.select(x / step, 0.0))?;
+    Ok([round(op, &in_steps)?, steps])
+}
+
+fn round(op: &Op, weight: &Tensor) -> Result<Tensor> {
+    // The elements of an embedding are not summed, so each is best at its nearest.
+    if op.name() == EMBEDDING {
+        return map_to(DType::I8, [weight], |[x]| x.clamp(-127.0, 127.0).round_even());
+    }
+    let input_axis = if has_channels_second(op) { 1 } else { weight.rank() - 1 };
+    let by_input = weight.move_axis(input_axis, 1)?;
+    let shape = by_input.shape();
+    let len = by_input.size() / shape[0];
+    let mut integers = vec![0; by_input.size()];
+    for (weights, integers) in by_input.to_vec::<f32>()?.chunks(len).zip(integers.chunks_mut(len)) {
+        rounding::round(weights, len / shape[1], integers);
+    }
+    Tensor::from_slice(&integers, shape)?.move_axis(1, input_axis)?.contiguous()
 }
 
 /// For each eight weights along the last axis, the largest total of one sign among 0, 1, 4 and 5, or among the rest.
