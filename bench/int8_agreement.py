@@ -136,6 +136,7 @@ def compare(title, model, graph, parameters, samples):
         scores["ONNX Runtime, static"] = on_onnxruntime(path, samples)
         scores["ONNX Runtime, static, 7 bits"] = on_onnxruntime(path, samples, reduce_range=True)
         if example.ndim == 2:
+            scores["ONNX Runtime, dynamic"] = on_onnxruntime(path, samples, dynamic=True)
             scores["ONNX Runtime, dynamic, 7 bits"] = on_onnxruntime(path, samples, dynamic=True, reduce_range=True)
     best = {}
     for name, found in scores.items():
