@@ -110,7 +110,7 @@ fn sums_are_exact() {
     check_sums(&available(), 260);
 }
 
-#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn sums_are_exact_on_a_model_of_amx() {
     use crate::x86::amx::{kernels, model};

@@ -59,13 +59,28 @@ fn request_permission() -> bool {
 
 /// The operand of `ldtilecfg`.
 #[repr(C, align(64))]
-struct Configuration {
-    palette: u8,
+pub struct Configuration {
+    /// The family of layouts, of which there is one.
+    pub palette: u8,
     /// The row at which an interrupted load resumes, and reserved bytes.
-    zeros: [u8; 15],
-    row_bytes: [u16; 16],
-    rows: [u8; 16],
+    pub zeros: [u8; 15],
+    /// The bytes of a row of each tile.
+    pub row_bytes: [u16; 16],
+    /// The rows of each tile.
+    pub rows: [u8; 16],
 }
+
+/// Gives each of the eight tiles the full size.
+pub static FULL_TILES: Configuration = {
+    let mut configuration = Configuration { palette: 1, zeros: [0; _], row_bytes: [0; _], rows: [0; _] };
+    let mut tile = 0;
+    while tile < 8 {
+        configuration.row_bytes[tile] = TILE_ROW_BYTES as u16;
+        configuration.rows[tile] = TILE_ROWS as u8;
+        tile += 1;
+    }
+    configuration
+};
 
 /// While this lives, each of its thread's eight tiles has the full size. A thread has one at a time.
 pub struct Tiles(PhantomData<*const ()>);
@@ -76,11 +91,8 @@ impl Tiles {
     /// # Safety
     /// An extension must be [enabled](Extension::is_enabled).
     pub unsafe fn configure() -> Self {
-        let mut configuration = Configuration { palette: 1, zeros: [0; 15], row_bytes: [0; 16], rows: [0; 16] };
-        configuration.row_bytes[..8].fill(TILE_ROW_BYTES as u16);
-        configuration.rows[..8].fill(TILE_ROWS as u8);
         // SAFETY: the caller's promise, and the compiler keeps nothing in tiles.
-        unsafe { asm!("ldtilecfg [{}]", in(reg) &raw const configuration, options(nostack, readonly)) };
+        unsafe { asm!("ldtilecfg [{}]", in(reg) &raw const FULL_TILES, options(nostack, readonly)) };
         Self(PhantomData)
     }
 }

@@ -4,64 +4,26 @@
 //! tile: the last pixels of a block, runs that are no multiple of 64 inputs, and depthwise filters.
 
 use std::arch::asm;
-use std::arch::x86_64::__cpuid_count;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
+
+use remx_kernels::amx::{Configuration, FULL_TILES, TILE_ROW_BYTES, TILE_ROWS};
 
 use super::avx512::{Avx512, VNNI};
 use crate::epilogue::Epilogue;
 use crate::microkernel::{Block, InstructionSet, MicroKernel, Prefetcher, Tiles, read, whole_tiles};
 use crate::{PANEL, Sums};
 
-/// The rows of every tile register, and the bytes of a row.
-const TILE_ROWS: usize = 16;
-const ROW_BYTES: usize = 64;
 /// Registers 0 to 3 hold the sums of four panels. This one holds the inputs, and the next two take turns with weights.
 const INPUTS: u8 = 4;
-
-/// Says whether AMX is asked for and can be used. Linux lets a process use the tiles only after it has asked.
-pub fn enable() -> bool {
-    const TILE_AND_INT8: u32 = 0b11 << 24;
-    const ARCH_REQ_XCOMP_PERM: libc::c_long = 0x1023;
-    const XFEATURE_XTILEDATA: libc::c_long = 18;
-    if std::env::var("REMX_AMX").as_deref() != Ok("1") {
-        return false;
-    }
-    // SAFETY: a CPU with AVX-512 has this leaf, and the call only changes what the process may use.
-    unsafe {
-        __cpuid_count(7, 0).edx & TILE_AND_INT8 == TILE_AND_INT8
-            && libc::syscall(libc::SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA) == 0
-    }
-}
 
 pub fn kernels<U: TileUnit>() -> InstructionSet {
     InstructionSet { general: MicroKernel { multiply: multiply::<U>, ..VNNI.general }, ..VNNI }
 }
 
-/// The operand of `ldtilecfg`.
-#[repr(C, align(64))]
-pub struct Config {
-    palette: u8,
-    start_row: u8,
-    reserved: [u8; 14],
-    row_bytes: [u16; 16],
-    rows: [u8; 16],
-}
-
-static CONFIG: Config = {
-    let mut config = Config { palette: 1, start_row: 0, reserved: [0; _], row_bytes: [0; _], rows: [0; _] };
-    let mut tile = 0;
-    while tile < 8 {
-        config.row_bytes[tile] = ROW_BYTES as u16;
-        config.rows[tile] = TILE_ROWS as u8;
-        tile += 1;
-    }
-    config
-};
-
 /// The tile instructions. Each needs the CPU to have them, and its rows in memory to be valid.
 pub trait TileUnit {
-    unsafe fn configure(config: &Config);
+    unsafe fn configure(config: &Configuration);
     unsafe fn release();
     unsafe fn load<const TILE: u8>(from: *const u8, stride: usize);
     unsafe fn store<const TILE: u8>(to: *mut u8, stride: usize);
@@ -74,7 +36,7 @@ pub struct Hardware;
 
 impl TileUnit for Hardware {
     #[inline(always)]
-    unsafe fn configure(config: &Config) {
+    unsafe fn configure(config: &Configuration) {
         // SAFETY: the caller's promise.
         unsafe { asm!("ldtilecfg [{}]", in(reg) config, options(readonly, nostack, preserves_flags)) }
     }
@@ -122,10 +84,10 @@ impl TileUnit for Hardware {
 unsafe fn multiply<U: TileUnit>(block: &Block, epilogue: &Epilogue) {
     // SAFETY: the promises of `Multiply`.
     unsafe {
-        if !block.run_len.is_multiple_of(ROW_BYTES) || block.pixels.len() < TILE_ROWS {
+        if !block.run_len.is_multiple_of(TILE_ROW_BYTES) || block.pixels.len() < TILE_ROWS {
             return (VNNI.general.multiply)(block, epilogue);
         }
-        U::configure(&CONFIG);
+        U::configure(&FULL_TILES);
         let rest = match block.start.len() {
             1 => whole_tiles::<Amx<U>, Avx512, TILE_ROWS, 1>(block, epilogue),
             2 => whole_tiles::<Amx<U>, Avx512, TILE_ROWS, 2>(block, epilogue),
@@ -161,28 +123,28 @@ impl<U: TileUnit> Tiles for Amx<U> {
         // The rows of a tile lie evenly apart. Windows from two lines of an image may not, and are then copied.
         let stride = pixels[1] - pixels[0];
         let is_even = pixels.windows(2).all(|pair| pair[1] - pair[0] == stride);
-        let mut gathered = [[0_u8; ROW_BYTES]; ROWS];
+        let mut gathered = [[0_u8; TILE_ROW_BYTES]; ROWS];
         let mut sums = MaybeUninit::<[[Sums; PANELS]; ROWS]>::uninit();
         // SAFETY: the caller's promise. A run is whole rows of a tile, and the stores fill `sums`.
         unsafe {
             each_panel!(|P| U::load::<P>(block.start.as_ptr().add(P.into()).cast(), 0));
             let mut weights = block.strip.as_ptr().cast::<u8>();
             for &run in block.runs {
-                for at in (run..run + block.run_len).step_by(ROW_BYTES) {
+                for at in (run..run + block.run_len).step_by(TILE_ROW_BYTES) {
                     if is_even {
                         U::load::<INPUTS>(block.image.add(pixels[0] + at), stride);
                     } else {
                         for (row, &pixel) in gathered.iter_mut().zip(pixels) {
                             *row = read(block.image.add(pixel + at));
                         }
-                        U::load::<INPUTS>(gathered.as_ptr().cast(), ROW_BYTES);
+                        U::load::<INPUTS>(gathered.as_ptr().cast(), TILE_ROW_BYTES);
                     }
                     each_panel!(|P| {
                         const WEIGHTS: u8 = INPUTS + 1 + P % 2;
-                        U::load::<WEIGHTS>(weights.add(usize::from(P) * panel_len), ROW_BYTES);
+                        U::load::<WEIGHTS>(weights.add(usize::from(P) * panel_len), TILE_ROW_BYTES);
                         U::multiply::<P, INPUTS, WEIGHTS>();
                     });
-                    weights = weights.add(ROW_BYTES * PANEL);
+                    weights = weights.add(TILE_ROW_BYTES * PANEL);
                 }
             }
             let first = sums.as_mut_ptr().cast::<Sums>();
@@ -197,7 +159,7 @@ impl<U: TileUnit> Tiles for Amx<U> {
 pub mod model {
     use std::cell::{Cell, RefCell};
 
-    use super::{Config, TileUnit};
+    use super::{Configuration, TileUnit};
 
     thread_local! {
         /// The rows of each register. There are no registers until they are configured.
@@ -209,7 +171,7 @@ pub mod model {
     pub struct Model;
 
     impl TileUnit for Model {
-        unsafe fn configure(config: &Config) {
+        unsafe fn configure(config: &Configuration) {
             // SAFETY: it is 64 bytes with no gaps.
             let bytes: [u8; 64] = unsafe { std::mem::transmute_copy(config) };
             assert_eq!(bytes[0], 1);

@@ -1,9 +1,10 @@
 //! The instruction sets of x86-64.
 
-#[cfg(target_os = "linux")]
 pub mod amx;
 mod avx2;
 mod avx512;
+
+use remx_kernels::amx::Extension;
 
 use crate::microkernel::InstructionSet;
 
@@ -22,8 +23,7 @@ pub fn available() -> Vec<(&'static str, InstructionSet)> {
         && is_x86_feature_detected!("avx512vl")
     {
         sets.push(("avx512vnni", avx512::VNNI));
-        #[cfg(target_os = "linux")]
-        if amx::enable() {
+        if Extension::Int8.is_enabled() {
             sets.push(("amx", amx::kernels::<amx::Hardware>()));
         }
     }
