@@ -4,7 +4,7 @@
 
 use std::fmt::Debug;
 
-use remx_factor::{Lu, Matrix};
+use remx_factor::{Fault, Matrix};
 use remx_kernels::pool::{self, Disjoint, GRAIN};
 use remx_kernels::triangular::{self, Triangle};
 
@@ -12,10 +12,6 @@ use super::{check_batches, side_of};
 use crate::host::LoopBody;
 use crate::prelude::*;
 use crate::tensor::diagonal::{band, matrix_dims, on_diagonal, triangle};
-
-/// faer aborts if memory runs out. It copies its inputs and its result, and a decomposition into several factors works
-/// in up to so many times their size.
-const WORKSPACE_PER_FACTOR: usize = 5;
 
 /// Runs a function on each matrix of a batch. `shapes` are those of its results for one. They are not linked.
 fn for_each_matrix<A: Debug + Send + Sync + 'static, const N: usize, const M: usize>(
@@ -40,20 +36,19 @@ fn for_each_matrix<A: Debug + Send + Sync + 'static, const N: usize, const M: us
         let count: usize = inputs[0].shape().iter().rev().skip(2).product();
         let sizes: [usize; M] = std::array::from_fn(|output| outputs[output].layout.size() / count);
         let given: usize = inputs.iter().map(|input| input.layout.size() / count).sum();
-        let workspace = 3 * given + sizes.iter().sum::<usize>() * if M > 1 { WORKSPACE_PER_FACTOR } else { 1 };
-        fallible::check_available(count.min(pool::available()) * workspace * size_of::<f64>())?;
         let outputs: Vec<_> = outputs.iter_mut().map(|output| Disjoint::new(output.values::<f64>())).collect();
         let batches: [_; N] = std::array::from_fn(|input| {
             let shape = inputs[input].shape();
             (inputs[input].values(), inputs[input].layout.size() / count, shape[shape.len() - 2])
         });
         for_each_in_batch(count, given, |at| {
-            let matrices = batches.map(|(all, len, rows)| Matrix { values: &all[at * len..][..len], rows });
+            let matrices = batches.map(|(all, len, rows)| Matrix::new(&all[at * len..][..len], rows));
             // SAFETY: the results for each matrix belong to one task.
             let results =
                 std::array::from_fn(|output| unsafe { outputs[output].slice(at * sizes[output], sizes[output]) });
-            (body.run)(&body.attrs, matrices, results).map_err(|fault| match count {
-                1 => invalid!("the matrix {fault}"),
+            (body.run)(&body.attrs, matrices, results).map_err(|fault| match fault {
+                Fault::Memory(cause) => cause.into(),
+                _ if count == 1 => invalid!("the matrix {fault}"),
                 _ => invalid!("matrix {at} of the batch {fault}"),
             })
         })
@@ -152,21 +147,10 @@ enum Singular {
 fn solve_or(a: &Tensor, b: &Tensor, singular: Singular) -> Result<Tensor> {
     let dims = solution_dims(a, b)?;
     let [x] = for_each_matrix("solve", singular, [a, b], [&dims], |singular, [a, b], [x]| {
-        let Some(lu) = Lu::of(a) else {
-            return match singular {
-                Singular::Raise => Err("is singular"),
-                Singular::Zeros => Ok(()),
-            };
-        };
-        let width = b.values.len() / b.rows;
-        for (row, &source) in x.chunks_mut(width.max(1)).zip(&lu.order) {
-            row.copy_from_slice(&b.values[source * width..][..width]);
+        match (remx_factor::solve(a, b, x), singular) {
+            (Err(Fault::Singular), Singular::Zeros) => Ok(()),
+            (outcome, _) => outcome,
         }
-        let substitute = |triangle| triangular::solve_f64(&lu.factors, a.rows, triangle, x);
-        [Triangle::UnitLower, Triangle::Upper]
-            .into_iter()
-            .try_for_each(substitute)
-            .map_err(|_| "does not fit in memory")
     })?;
     Ok(x.with_gradient(&[a, b], Keep::Only(&[0, 2]), move |call| {
         let of_b = solve_or(&call.input(0).t()?, &call.grad(0)?, singular)?;
@@ -187,7 +171,7 @@ pub(crate) fn determinant(a: &Tensor) -> Result<[Tensor; 3]> {
         return Ok([constant(1.0)?, constant(1.0)?, constant(0.0)?]);
     }
     let mut results = for_each_matrix("determinant", (), [a], [&[]; 3], |(), [a], results| {
-        results.into_iter().zip(remx_factor::determinant(a)).for_each(|(result, value)| result[0] = value);
+        results.into_iter().zip(remx_factor::determinant(a)?).for_each(|(result, value)| result[0] = value);
         Ok(())
     })?;
     tape::record(&mut results, &[a], Keep::All, |call| {
@@ -216,10 +200,8 @@ pub(crate) fn cholesky(a: &Tensor) -> Result<Tensor> {
 pub(crate) fn qr(a: &Tensor) -> Result<[Tensor; 2]> {
     let [rows, columns] = matrix_dims(a)?;
     ensure!(rows >= columns, "matrices of shape {} are too wide for a QR factorisation", Tuple(a.shape()));
-    let mut factors = for_each_matrix("qr", (), [a], [&[rows, columns], &[columns; 2]], |(), [a], [q, r]| {
-        remx_factor::qr(a, q, r);
-        Ok(())
-    })?;
+    let mut factors =
+        for_each_matrix("qr", (), [a], [&[rows, columns], &[columns; 2]], |(), [a], [q, r]| remx_factor::qr(a, q, r))?;
     tape::record(&mut factors, &[a], Keep::Outputs, |call| {
         let q = call.output(0);
         let r = call.output(1);

@@ -29,7 +29,14 @@ use crate::partition::{part, sum_of_parts};
 use crate::simd::Real;
 use crate::{Grid, Result};
 
+/// [`matmul`] with no epilogue. It is compiled here, and the crates that call either share that one copy.
+#[inline(never)]
+pub fn matmul_f64(lhs: &Matrix<f64>, rhs: &Matrix<f64>, out: Output<f64>) -> Result {
+    matmul(lhs, Rhs::Plain(rhs), Epilogue::default(), out)
+}
+
 /// Writes `epilogue(lhs · rhs)`.
+#[inline(never)]
 pub fn matmul<T: Real>(lhs: &Matrix<T>, rhs: Rhs<T>, epilogue: Epilogue<T>, out: Output<T>) -> Result {
     let panels = match rhs {
         Rhs::Plain(matrix) => Panels::new::<T>(matrix.rows.count(), matrix.columns.count()),

@@ -1,0 +1,133 @@
+//! Gaussian elimination with partial pivoting, in Crout's order, and what follows from it.
+
+use remx_kernels::Aligned;
+use remx_kernels::triangular::{Triangle, solve_f64};
+
+use crate::dense::Dense;
+use crate::vector::axpy;
+use crate::{BLOCK, Fault, Matrix, Result};
+
+/// The `X` with `A · X = B`.
+pub fn solve(a: Matrix, b: Matrix, x: &mut [f64]) -> Result {
+    let lu = Lu::of(a)?;
+    for (row, &source) in lu.order.iter().enumerate() {
+        b.block(source..source + 1, 0..b.columns).copy_to(&mut x[row * b.columns..], b.columns);
+    }
+    solve_f64(&lu.factors, a.rows, Triangle::UnitLower, x)?;
+    Ok(solve_f64(&lu.factors, a.rows, Triangle::Upper, x)?)
+}
+
+/// The determinant, its sign, and the logarithm of its size.
+pub fn determinant(a: Matrix) -> Result<[f64; 3]> {
+    let lu = match Lu::of(a) {
+        Err(Fault::Singular) => return Ok([0.0, 0.0, f64::NEG_INFINITY]),
+        other => other?,
+    };
+    let pivots = || lu.factors.iter().copied().step_by(a.rows + 1);
+    let value: f64 = pivots().product();
+    let sign: f64 = pivots().map(f64::signum).product();
+    Ok([lu.parity * value, lu.parity * sign, pivots().map(|pivot| pivot.abs().ln()).sum()])
+}
+
+/// `P · A = L · U`.
+struct Lu {
+    /// `U`, and below its diagonal `L`, whose own diagonal is ones.
+    factors: Aligned<f64>,
+    /// The row of `A` that each row of the product is.
+    order: Vec<usize>,
+    /// The determinant of `P`.
+    parity: f64,
+}
+
+impl Lu {
+    fn of(a: Matrix) -> Result<Self> {
+        let side = a.rows;
+        let mut lu = Self { factors: Aligned::zeroed(side * side)?, order: (0..side).collect(), parity: 1.0 };
+        a.copy_to(&mut lu.factors, side);
+        if side <= BLOCK {
+            lu.eliminate_unblocked()?;
+        } else {
+            (0..side).step_by(BLOCK).try_for_each(|start| lu.eliminate_block(start))?;
+        }
+        Ok(lu)
+    }
+
+    /// Exchanges a row with one that is not above it.
+    fn swap_rows(&mut self, row: usize, other: usize) {
+        let side = self.order.len();
+        if other != row {
+            let (above, below) = self.factors.split_at_mut(other * side);
+            above[row * side..][..side].swap_with_slice(&mut below[..side]);
+            self.order.swap(row, other);
+            self.parity = -self.parity;
+        }
+    }
+
+    fn eliminate_unblocked(&mut self) -> Result {
+        let side = self.order.len();
+        for step in 0..side {
+            let column = (step..side).map(|row| self.factors[row * side + step]);
+            self.swap_rows(step, step + choose_pivot(column)?);
+            let (above, below) = self.factors.split_at_mut((step + 1) * side);
+            let pivot_row = &above[step * side..];
+            for row in below.chunks_exact_mut(side) {
+                let factor = row[step] / pivot_row[step];
+                row[step] = factor;
+                row[step + 1..].iter_mut().zip(&pivot_row[step + 1..]).for_each(|(x, y)| *x -= factor * y);
+            }
+        }
+        Ok(())
+    }
+
+    /// Finishes a block of columns of `L`, and then the same rows of `U`.
+    fn eliminate_block(&mut self, start: usize) -> Result {
+        let side = self.order.len();
+        let end = side.min(start + BLOCK);
+        let width = end - start;
+        let a = Matrix::new(&self.factors, side);
+        let panel = a.block(start..side, start..end);
+        let panel = panel.minus_product(a.block(start..side, 0..start), a.block(0..start, start..end))?;
+        let mut columns = panel.view().t().to_dense()?;
+        self.eliminate_panel(start, &mut columns)?;
+        columns.view().t().copy_to(&mut self.factors[start * side + start..], side);
+        if end == side {
+            return Ok(());
+        }
+
+        let a = Matrix::new(&self.factors, side);
+        let right = a.block(start..end, end..side);
+        let mut right = right.minus_product(a.block(start..end, 0..start), a.block(0..start, end..side))?;
+        let diagonal = &mut [0.0; BLOCK * BLOCK];
+        a.block(start..end, start..end).copy_to(diagonal, width);
+        solve_f64(diagonal, width, Triangle::UnitLower, &mut right.values)?;
+        right.view().copy_to(&mut self.factors[start * side + end..], side);
+        Ok(())
+    }
+
+    /// The panel is transposed, so that each of its long columns is contiguous.
+    fn eliminate_panel(&mut self, start: usize, columns: &mut Dense) -> Result {
+        let len = columns.columns;
+        let pitch = columns.pitch();
+        for step in 0..columns.rows {
+            let best = step + choose_pivot(columns.row(step)[step..len].iter().copied())?;
+            self.swap_rows(start + step, start + best);
+            columns.values.chunks_exact_mut(pitch).for_each(|column| column.swap(step, best));
+
+            let (own, later) = columns.values[step * pitch..].split_at_mut(pitch);
+            let pivot = own[step];
+            let factors = &mut own[step + 1..len];
+            factors.iter_mut().for_each(|factor| *factor /= pivot);
+            for column in later.chunks_exact_mut(pitch) {
+                axpy(-column[step], factors, &mut column[step + 1..len]);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The place of the first of the largest elements. NaN is the largest, so that it does not pass for a column of zeros.
+fn choose_pivot(column: impl Iterator<Item = f64>) -> Result<usize> {
+    let sizes = column.map(|x| x.abs().to_bits()).enumerate();
+    let (place, size) = sizes.fold((0, 0), |best, next| if next.1 > best.1 { next } else { best });
+    if size == 0 { Err(Fault::Singular) } else { Ok(place) }
+}
