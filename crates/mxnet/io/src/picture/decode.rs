@@ -1,16 +1,14 @@
 //! Reading picture files: JPEG, PNG, TIFF, BMP, GIF, PNM and WebP.
 
 use std::fmt::Display;
-use std::io::Cursor;
 
-use image::metadata::Orientation;
-use image::{ImageDecoder, ImageFormat, ImageReader};
 use remx_kernels::Aligned;
-use remx_tensor::fallible::check_available;
 use remx_tensor::{DType, Element, Error, Result, Tensor, bail, ensure, invalid, with_element};
 
-use super::pixels::{MAX_PIXELS, Picture};
-use super::{colour, jpeg, tiff};
+use super::geometry::Size;
+use super::orientation::Orientation;
+use super::pixels::{Picture, check_size};
+use super::{bmp, colour, gif, jpeg, png, pnm, tiff, webp};
 
 /// The channels that a file is decoded to.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,6 +48,10 @@ pub enum Exif {
 pub(super) fn damaged(problem: impl Display) -> Error {
     let problem = problem.to_string();
     invalid!("the picture is damaged, or not a JPEG, PNG, TIFF, BMP, GIF, PNM or WebP file: {}", problem.trim())
+}
+
+pub(super) fn cut_short() -> Error {
+    damaged("it is cut short")
 }
 
 /// Decodes a file as MXNet's `imdecode` does: in grey if the flag is 0, and otherwise in colour.
@@ -105,50 +107,30 @@ impl Picture {
 pub(super) struct Samples {
     pub bytes: Aligned<u8>,
     pub dtype: DType,
-    pub size: [usize; 2],
+    pub size: Size,
     pub channels: usize,
     pub orientation: Orientation,
 }
 
 impl Samples {
-    fn decode(file: &[u8], exif: Exif) -> Result<Self> {
-        if file.is_empty() {
-            bail!("the picture is empty");
-        }
-        let mut reader = ImageReader::new(Cursor::new(file)).with_guessed_format()?;
-        let format = reader.format();
-        if format == Some(ImageFormat::Tiff)
-            && let Some(samples) = tiff::decode(file)?
-        {
-            return Ok(samples);
-        }
-        let mut limits = image::Limits::default();
-        limits.max_alloc = Some(8 * MAX_PIXELS as u64);
-        reader.limits(limits);
-        let mut decoder = reader.into_decoder().map_err(damaged)?;
-        let (width, height) = decoder.dimensions();
-        let size = [height as usize, width as usize];
-        super::pixels::check_size(size)?;
-        let kind = decoder.color_type();
-        let channels = usize::from(kind.channel_count());
-        let is_turned = match format {
-            Some(ImageFormat::Tiff) => true,
-            Some(ImageFormat::Png) => exif == Exif::JpegAndPng,
-            _ => false,
-        };
-        let orientation = if is_turned { decoder.orientation().ok() } else { None };
+    /// Zeros, which are not to be turned.
+    pub fn blank(size: Size, channels: usize, dtype: DType) -> Result<Self> {
+        check_size(size)?;
+        let bytes = Aligned::zeroed(size[0] * size[1] * channels * dtype.size())?;
+        Ok(Self { bytes, dtype, size, channels, orientation: Orientation::default() })
+    }
 
-        let mut bytes = Aligned::zeroed(decoder.total_bytes() as usize)?;
-        // These decoders hold the whole picture again, and the others only rows of it.
-        let is_buffered = matches!(format, Some(ImageFormat::Gif | ImageFormat::Tiff | ImageFormat::WebP));
-        check_available(if is_buffered { 3 * bytes.len() } else { 4 * bytes.len() / size[0] })?;
-        decoder.read_image(&mut bytes).map_err(damaged)?;
-        let dtype = match usize::from(kind.bytes_per_pixel()) / channels {
-            1 => DType::U8,
-            2 => DType::U16,
-            _ => DType::F32,
-        };
-        Ok(Self { bytes, dtype, size, channels, orientation: orientation.unwrap_or(Orientation::NoTransforms) })
+    fn decode(file: &[u8], exif: Exif) -> Result<Self> {
+        match file {
+            [] => bail!("the picture is empty"),
+            [0x89, b'P', b'N', b'G', ..] => png::decode(file, exif),
+            [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => tiff::decode(file),
+            [b'B', b'M', ..] => bmp::decode(file),
+            [b'G', b'I', b'F', ..] => gif::decode(file),
+            [b'P', b'1'..=b'7', ..] => pnm::decode(file),
+            [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => webp::decode(file),
+            _ => Err(damaged("it starts as none of them does")),
+        }
     }
 
     fn into_picture<S: Element, T: Element>(self, wanted: Channels, convert: impl Fn(S) -> T) -> Result<Picture<T>> {

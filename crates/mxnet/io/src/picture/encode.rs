@@ -1,13 +1,11 @@
 //! Writing picture files: JPEG, and PNG with 8 or 16 bits.
 
-use image::codecs::png::{CompressionType, FilterType, PngEncoder};
-use image::{ExtendedColorType, ImageEncoder};
 use jpeg_encoder::{ColorType, SamplingFactor};
-use remx_tensor::fallible::check_available;
 use remx_tensor::{DType, Element, Error, Result, bail, ensure};
 
 use super::geometry::Size;
 use super::pixels::Picture;
+use super::png;
 use crate::memory::InMemory;
 
 /// A kind of file to write.
@@ -54,22 +52,7 @@ impl<T: Element> Picture<T> {
                 encoder.set_chroma_subsampling_method(jpeg_encoder::ChromaSubsamplingMethod::Average);
                 encoder.encode(bytes, width, height, kind).map_err(Error::external)?;
             }
-            Format::Png(level) => {
-                let kind = match (T::DTYPE, self.channels) {
-                    (DType::U8, 1) => ExtendedColorType::L8,
-                    (DType::U8, 3) => ExtendedColorType::Rgb8,
-                    (DType::U8, _) => ExtendedColorType::Rgba8,
-                    (DType::U16, 1) => ExtendedColorType::L16,
-                    (DType::U16, 3) => ExtendedColorType::Rgb16,
-                    (DType::U16, _) => ExtendedColorType::Rgba16,
-                    (dtype, _) => bail!("a PNG file cannot hold {dtype}"),
-                };
-                // The encoder may swap the bytes in a copy, and compresses into a vector that grows by doubling.
-                check_available(4 * bytes.len())?;
-                let level = CompressionType::Level(level.min(9));
-                let encoder = PngEncoder::new_with_quality(file, level, FilterType::Adaptive);
-                encoder.write_image(bytes, width as u32, height as u32, kind).map_err(Error::external)?;
-            }
+            Format::Png(level) => png::encode(bytes, self.size, self.channels, T::DTYPE, level, file)?,
         }
         Ok(())
     }

@@ -1,6 +1,5 @@
 //! Reading JPEG. A file has to hold all its pixels, but may lack the marker that follows them.
 
-use image::metadata::Orientation;
 use remx_tensor::fallible::check_available;
 use remx_tensor::{Result, ensure, fallible};
 use zune_jpeg::JpegDecoder;
@@ -9,6 +8,7 @@ use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
 use super::decode::{Channels, Exif, damaged, grey};
+use super::orientation::Orientation;
 use super::pixels::Picture;
 
 const END: [u8; 2] = [0xFF, 0xD9];
@@ -77,8 +77,8 @@ pub fn decode(file: &[u8], wanted: Channels, exif: Exif) -> Result<Picture> {
         let colours = std::mem::replace(&mut picture, Picture::blank([height, width], 1)?);
         picture.pixels.iter_mut().zip(colours.pixels.as_chunks().0).for_each(|(to, &from)| *to = grey(from));
     }
-    match headers.exif().and_then(|chunk| Orientation::from_exif_chunk(chunk)) {
-        Some(orientation) if exif != Exif::Ignored => picture.oriented(orientation),
+    match headers.exif() {
+        Some(block) if exif != Exif::Ignored => picture.oriented(Orientation::from_exif(block)),
         _ => Ok(picture),
     }
 }

@@ -1,11 +1,11 @@
 //! A decoded picture, and the changes that can be made to it.
 
-use image::metadata::Orientation;
 use remx_kernels::Aligned;
 use remx_tensor::{Element, Result, Tensor, ensure, fallible};
 
 use super::colour;
 use super::geometry::{Size, Window};
+use super::orientation::Orientation;
 use super::resample::{Interpolation, Resampling, Sample};
 
 /// The most pixels that a picture may have: 16,384 squared.
@@ -38,17 +38,11 @@ impl<T: Element> Picture<T> {
 
     /// The picture as it is meant to be seen, given how it was stored.
     pub(super) fn oriented(self, orientation: Orientation) -> Result<Self> {
+        if orientation == Orientation::default() {
+            return Ok(self);
+        }
+        let Orientation { transposes, flips_rows, flips_columns } = orientation;
         let [height, width] = self.size;
-        let (transposes, flips_rows, flips_columns) = match orientation {
-            Orientation::NoTransforms => return Ok(self),
-            Orientation::FlipHorizontal => (false, false, true),
-            Orientation::FlipVertical => (false, true, false),
-            Orientation::Rotate180 => (false, true, true),
-            Orientation::Rotate90FlipH => (true, false, false),
-            Orientation::Rotate90 => (true, true, false),
-            Orientation::Rotate270 => (true, false, true),
-            Orientation::Rotate270FlipH => (true, true, true),
-        };
         let channels = self.channels;
         let mut result = Self::blank(if transposes { [width, height] } else { self.size }, channels)?;
         for (y, pixels) in result.pixels.chunks_exact_mut(result.size[1] * channels).enumerate() {

@@ -1,12 +1,10 @@
-//! The kinds of TIFF that the `image` crate refuses: with a palette, in YCbCr, in Group 3 fax code, grey with alpha or
-//! with 2 or 4 bits, and with signed, real or wide samples. The `tiff` crate beneath it unpacks their samples, and
-//! leaves their meaning to its caller.
+//! TIFF: grey, RGB, CMYK or YCbCr, with a palette or in fax code, and with samples of any type. The `tiff` crate unpacks
+//! the samples, and leaves their meaning to its caller.
 
 use std::io::Cursor;
 
-use image::metadata::Orientation;
 use remx_kernels::Aligned;
-use remx_tensor::{DType, Result, bail, ensure, fallible};
+use remx_tensor::{DType, Element, Result, bail, ensure, fallible};
 use tiff::ColorType;
 use tiff::decoder::ifd::Value;
 use tiff::decoder::{Decoder, Limits};
@@ -14,6 +12,7 @@ use tiff::tags::{ByteOrder, CompressionMethod, PhotometricInterpretation, Sample
 
 use super::decode::{Samples, damaged};
 use super::fax;
+use super::orientation::Orientation;
 use super::pixels::check_size;
 
 type Reader<'a> = Decoder<Cursor<&'a [u8]>>;
@@ -22,39 +21,36 @@ const T4_OPTIONS: Tag = Tag::Unknown(292);
 const LUMA_COEFFICIENTS: Tag = Tag::Unknown(529);
 const REFERENCE_BLACK_WHITE: Tag = Tag::Unknown(532);
 
-/// The pixels of a file, if it is of one of these kinds.
-pub(super) fn decode(file: &[u8]) -> Result<Option<Samples>> {
+pub(super) fn decode(file: &[u8]) -> Result<Samples> {
     let mut reader = open(file)?;
     if number(&mut reader, Tag::PhotometricInterpretation)? == Some(PhotometricInterpretation::RGBPalette.to_u16()) {
-        return with_palette(file, &mut reader).map(Some);
+        return with_palette(file, &mut reader);
     }
     if number(&mut reader, Tag::Compression)? == Some(CompressionMethod::Fax3.to_u16()) {
-        return in_fax_code(file, &mut reader).map(Some);
+        return in_fax_code(file, &mut reader);
     }
     let format = sample_format(&mut reader)?;
-    let samples = match (reader.colortype().map_err(damaged)?, format) {
-        (ColorType::Gray(bits @ (2 | 4)), SampleFormat::Uint) => {
+    match (reader.colortype().map_err(damaged)?, format) {
+        (ColorType::Gray(bits @ (1 | 2 | 4)), SampleFormat::Uint) => {
             let mut samples = unpack(&mut reader, bits, 1)?;
             samples.bytes.iter_mut().for_each(|level| *level *= u8::MAX / ((1 << bits) - 1));
-            samples
+            Ok(samples)
         }
-        (ColorType::Multiband { bit_depth: bits @ 8.., num_samples: 2 }, _) => unpack(&mut reader, bits, 2)?,
-        (ColorType::YCbCr(8), SampleFormat::Uint) => in_ycbcr(&mut reader)?,
-        (ColorType::Gray(..=16) | ColorType::RGB(..=16) | ColorType::RGBA(..=16), SampleFormat::Uint) => {
-            return Ok(None);
-        }
-        (ColorType::Gray(bits), _) => unpack(&mut reader, bits, 1)?,
-        (ColorType::RGB(bits), _) => unpack(&mut reader, bits, 3)?,
-        (ColorType::RGBA(bits), _) => unpack(&mut reader, bits, 4)?,
-        _ => return Ok(None),
-    };
-    Ok(Some(samples))
+        (ColorType::Gray(bits @ 8..), _) => unpack(&mut reader, bits, 1),
+        (ColorType::Multiband { bit_depth: bits @ 8.., num_samples: 2 }, _) => unpack(&mut reader, bits, 2),
+        (ColorType::RGB(bits @ 8..), _) => unpack(&mut reader, bits, 3),
+        (ColorType::RGBA(bits @ 8..), _) => unpack(&mut reader, bits, 4),
+        (ColorType::YCbCr(8), SampleFormat::Uint) => in_ycbcr(&mut reader),
+        (ColorType::CMYK(8), SampleFormat::Uint) => without_inks::<u8>(unpack(&mut reader, 8, 4)?),
+        (ColorType::CMYK(16), SampleFormat::Uint) => without_inks::<u16>(unpack(&mut reader, 16, 4)?),
+        (kind, _) => bail!("a TIFF with {kind:?} samples of the format {format:?} cannot be read"),
+    }
 }
 
 fn open(file: &[u8]) -> Result<Reader<'_>> {
     // A strip may be the whole file.
     let mut limits = Limits::default();
-    limits.intermediate_buffer_size = file.len();
+    limits.intermediate_buffer_size = limits.intermediate_buffer_size.max(file.len());
     Ok(Decoder::new(Cursor::new(file)).map_err(damaged)?.with_limits(limits))
 }
 
@@ -85,8 +81,7 @@ fn sample_type(reader: &mut Reader, bits: u8) -> Result<DType> {
 }
 
 fn orientation(reader: &mut Reader) -> Result<Orientation> {
-    let code = number(reader, Tag::Orientation)?.and_then(|code| u8::try_from(code).ok());
-    Ok(code.and_then(Orientation::from_exif).unwrap_or(Orientation::NoTransforms))
+    Ok(Orientation::from_code(number(reader, Tag::Orientation)?.unwrap_or_default().into()))
 }
 
 /// The values of a tag that holds fractions.
@@ -118,7 +113,12 @@ fn unpack(reader: &mut Reader, bits: u8, channels: usize) -> Result<Samples> {
 
     let bits = usize::from(bits);
     let bytes_each = dtype.size();
-    let mut bytes = Aligned::zeroed(size[0] * size[1] * channels * bytes_each)?;
+    let len = size[0] * size[1] * channels * bytes_each;
+    let orientation = orientation(reader)?;
+    if bits >= 8 && layout.planes == 1 && stored.len() == len {
+        return Ok(Samples { bytes: stored, dtype, size, channels, orientation });
+    }
+    let mut bytes = Aligned::zeroed(len)?;
     if bits < 8 {
         for (row, packed) in bytes.chunks_exact_mut(size[1]).zip(stored.chunks_exact((size[1] * bits).div_ceil(8))) {
             for (column, sample) in row.iter_mut().enumerate() {
@@ -126,14 +126,15 @@ fn unpack(reader: &mut Reader, bits: u8, channels: usize) -> Result<Samples> {
             }
         }
     } else {
-        let step = channels * bytes_each / layout.planes;
-        for (index, plane) in stored.chunks_exact(stored.len() / layout.planes).enumerate() {
+        let planes = layout.planes.min(channels);
+        let step = channels * bytes_each / planes;
+        for (index, plane) in stored.chunks_exact(stored.len() / layout.planes).take(planes).enumerate() {
             for (pixel, part) in bytes.chunks_exact_mut(channels * bytes_each).zip(plane.chunks_exact(step)) {
                 pixel[index * step..][..step].copy_from_slice(part);
             }
         }
     }
-    Ok(Samples { bytes, dtype, size, channels, orientation: orientation(reader)? })
+    Ok(Samples { bytes, dtype, size, channels, orientation })
 }
 
 fn in_fax_code(file: &[u8], reader: &mut Reader) -> Result<Samples> {
@@ -158,6 +159,18 @@ fn in_fax_code(file: &[u8], reader: &mut Reader) -> Result<Samples> {
         bytes.iter_mut().for_each(|pixel| *pixel = !*pixel);
     }
     Ok(Samples { bytes, dtype: DType::U8, size, channels: 1, orientation: orientation(reader)? })
+}
+
+/// RGB from CMYK: each colour is what its own ink and the black one let through.
+fn without_inks<T: Element + Into<u32>>(inks: Samples) -> Result<Samples> {
+    let white = (1 << (8 * size_of::<T>())) - 1;
+    let mut samples = Samples { orientation: inks.orientation, ..Samples::blank(inks.size, 3, inks.dtype)? };
+    let pixels = bytemuck::cast_slice_mut::<u8, T>(&mut samples.bytes).as_chunks_mut().0;
+    for (pixel, cmyk) in pixels.iter_mut().zip(bytemuck::cast_slice::<u8, T>(&inks.bytes).as_chunks().0) {
+        let [red, green, blue, light] = cmyk.map(|ink| white - Into::<u32>::into(ink));
+        *pixel = [red, green, blue].map(|colour| T::from_f32((colour * light / white) as f32));
+    }
+    Ok(samples)
 }
 
 /// Converts by the formulas of section 21 of TIFF 6.0.
