@@ -82,7 +82,8 @@ def _lifted(value: Any) -> Any:
 _IN_PLACE = {"at", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
 #: Held during one of those, since `add.at` in two threads has to count both, as it does in NumPy.
 _updating = threading.RLock()
-os.register_at_fork(before=_updating.acquire, after_in_parent=_updating.release, after_in_child=_updating.release)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_updating.acquire, after_in_parent=_updating.release, after_in_child=_updating.release)
 
 
 def finder(source: types.ModuleType, home: str) -> Callable[[str], Any]:

@@ -1,5 +1,7 @@
 //! Makes `fork` wait for the threads that run without the GIL, so that the child inherits none of their locks.
 
+#![cfg_attr(not(unix), allow(unused, reason = "only Unix forks"))]
+
 use std::cell::Cell;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};

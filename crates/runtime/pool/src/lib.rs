@@ -11,8 +11,8 @@ mod team;
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::num::NonZero;
+use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::sync::{Mutex, OnceLock};
 use std::thread::{self, Thread};
 use std::{env, ptr};
@@ -201,6 +201,8 @@ impl Pool {
 fn forget_pool_after_fork() {
     #[cfg(unix)]
     {
+        use std::sync::atomic::AtomicBool;
+
         static REGISTERED: AtomicBool = AtomicBool::new(false);
         extern "C" fn forget() {
             POOL.store(ptr::null_mut(), SeqCst);

@@ -168,7 +168,7 @@ def death_of(process: Any, what: str) -> MXNetError:
     """The error for a worker that ended while it owed a result."""
     code = process.exitcode or 0
     how = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
-    hint = " The system may have run out of memory." if code == -signal.SIGKILL else ""
+    hint = " The system may have run out of memory." if code < 0 and code == -signal.SIGKILL else ""
     return MXNetError(f"worker process {process.pid} {how} before it gave {what}.{hint}")
 
 
