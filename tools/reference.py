@@ -88,8 +88,7 @@ def documented_names(module: Any) -> dict[str, Any] | None:
     rest = {name: value for name, value in names.items() if gathered.get(name) is not value}
     if 2 * len(rest) > len(names):
         return names
-    listed = {name: value for name, value in rest.items() if name in vars(module).get("__all__", ())}
-    return listed if listed or (not names and "__getattr__" in vars(module)) else None
+    return rest if rest or (not names and "__getattr__" in vars(module)) else None
 
 
 def markdown(docstring: str | None) -> str:

@@ -36,7 +36,8 @@ MOST_USED = {
 
 #: The modules of layers, losses, optimizers, initializers, metrics and iterators.
 DESCRIBED = """gluon.block gluon.nn gluon.rnn gluon.loss gluon.metric gluon.contrib.nn gluon.contrib.cnn rnn optimizer
-    optimizer.contrib initializer metric io image.iterators contrib.io gluon.data.dataloader gluon.trainer"""
+    optimizer.contrib initializer metric io image.iterators contrib.io gluon.data.dataloader gluon.trainer
+    gluon.data.vision.transforms"""
 NOT_DESCRIBED = {"DataBatch", "DataDesc", "InitDesc", "MXDataIter", "RNNParams", "Updater"}
 
 

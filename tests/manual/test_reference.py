@@ -1,12 +1,14 @@
 """The API reference has an entry for every public name. `make docs` turns its pages into a site."""
 
 import functools
+import importlib
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import mxnet as mx
+import pytest
 
 TOOLS = Path(__file__).parents[2] / "tools"
 MODULES = """gluon gluon.data gluon.loss gluon.nn gluon.rnn image io metric module ndarray ndarray.contrib
@@ -28,3 +30,15 @@ def test_every_public_name_has_an_entry():
         assert offered - entries <= {"flexible", "submodules"}, path
     assert "{py:method} asnumpy()" in pages["ndarray"] and "{py:property} shape" in pages["ndarray"]
     assert "`kernel_size`\n: The lengths of a filter." in pages["gluon.nn"]
+
+
+def test_a_name_that_only_a_submodule_has_gets_an_entry_there():
+    program = "import reference; print(reference.Reference().pages()['mxnet.gluon.model_zoo.vision.resnet.md'])"
+    text = subprocess.check_output([sys.executable, "-X", "utf8", "-c", program], cwd=TOOLS, encoding="utf-8")
+    assert "{py:data} resnet_spec" in text and "resnet18_v1" not in text
+
+
+def test_the_files_of_mx_np_are_not_found_under_mx_nd():
+    with pytest.raises(ModuleNotFoundError, match=r"No module named 'mxnet\.ndarray\.numpy\.creation'"):
+        importlib.import_module("mxnet.ndarray.numpy.creation")
+    assert importlib.import_module("mxnet.ndarray.numpy.random") is mx.np.random

@@ -26,6 +26,17 @@ def submodules(
     return find
 
 
+def forwarded(module: str, package: Any) -> Callable[[str], Any]:
+    """A `__getattr__` for a module that has the names of a package. Its files cannot be imported from there."""
+
+    def find(name: str) -> Any:
+        if name == "__path__":
+            raise AttributeError(f"module '{module}' has no attribute '{name}'")
+        return getattr(package, name)
+
+    return find
+
+
 def aliases(package: str, *own: str, **modules: Any) -> None:
     """Lets `import` find modules below a package where MXNet has them. Those in `own` stand for the package itself."""
     for name, module in (dict.fromkeys(own, sys.modules[package]) | modules).items():

@@ -1,8 +1,7 @@
 """Blocks that prepare and augment pictures.
 
-Pictures have rows, columns and then channels until `ToTensor`, which puts the channels first. A size is a width and a
-height, or one length for both. `interpolation` is as for `image.imresize`. As in MXNet 2.0, any further
-arguments of a call, such as labels, come back as they are after the result.
+Pictures have rows, columns and then channels until `ToTensor`, which puts the channels first. As in MXNet 2.0, any
+further arguments of a call, such as labels, come back as they are after the result.
 """
 
 import random
@@ -26,7 +25,20 @@ def _followed_by(result: Any, others: tuple) -> Any:
 
 
 class Compose(Sequential):
-    """Applies transforms in order. They are not compiled, since each picture may have a shape of its own."""
+    """Applies transforms in order. They are not compiled, since each picture may have a shape of its own.
+
+    Parameters
+    ----------
+    transforms
+        The blocks. Any that is `None` is left out.
+
+    Examples
+    --------
+    >>> transforms = gluon.data.vision.transforms
+    >>> prepare = transforms.Compose([transforms.Resize(8), transforms.CenterCrop((6, 4)), transforms.ToTensor()])
+    >>> prepare(nd.zeros((20, 30, 3), dtype="uint8")).shape
+    (3, 4, 6)
+    """
 
     def __init__(self, transforms: Iterable[Block | None]) -> None:
         super().__init__()
@@ -34,7 +46,15 @@ class Compose(Sequential):
 
 
 class RandomApply(Sequential):
-    """Applies the block `transforms` with chance `p`."""
+    """Applies the block `transforms` with chance `p`.
+
+    Parameters
+    ----------
+    transforms
+        One block, which may be a `Compose`.
+    p
+        The chance, from 0 to 1.
+    """
 
     def __init__(self, transforms: Block, p: float = 0.5) -> None:
         super().__init__()
@@ -68,7 +88,13 @@ class _Operator(HybridBlock):
 
 
 class Cast(_Operator):
-    """Converts to a dtype."""
+    """Converts to a dtype.
+
+    Parameters
+    ----------
+    dtype
+        The type of the result.
+    """
 
     _operator = "Cast"
 
@@ -77,13 +103,47 @@ class Cast(_Operator):
 
 
 class ToTensor(_Operator):
-    """Puts the channels first, and turns values up to 255 into float32 up to 1."""
+    """Puts the channels first, and turns values up to 255 into float32 up to 1.
+
+    Shapes
+    ------
+    input
+        (height, width, channels), or a batch of those
+    output
+        (channels, height, width), or a batch of those
+
+    Examples
+    --------
+    >>> gluon.data.vision.transforms.ToTensor()(nd.array([[[0, 255]]], dtype="uint8")).asnumpy().tolist()
+    [[[0.0]], [[1.0]]]
+    """
 
     _operator = "_image_to_tensor"
 
 
 class Normalize(_Operator):
-    """Computes `(x - mean) / std` after `ToTensor`. Each is one number, or one for each channel."""
+    """Computes `(x - mean) / std` after `ToTensor`. Each is one number, or one for each channel.
+
+    Parameters
+    ----------
+    mean
+        What is subtracted.
+    std
+        What the difference is divided by.
+
+    Shapes
+    ------
+    input
+        (channels, height, width), or a batch of those
+    output
+        that of the input
+
+    Examples
+    --------
+    >>> normalize = gluon.data.vision.transforms.Normalize(mean=(0, 1, 2), std=0.5)
+    >>> normalize(nd.ones((3, 1, 1))).asnumpy().ravel().tolist()
+    [2.0, 0.0, -2.0]
+    """
 
     _operator = "_image_normalize"
 
@@ -92,7 +152,24 @@ class Normalize(_Operator):
 
 
 class Resize(_Operator):
-    """Resizes. With `keep_ratio`, one length is that of the shorter side."""
+    """Resizes a picture.
+
+    Parameters
+    ----------
+    size
+        The width and height of the result, or one length for both.
+    keep_ratio
+        Whether one length is that of the shorter side only, and the other side keeps its proportion.
+    interpolation
+        The method of `image.imresize`: 0 for nearest, 1 for linear, 2 for cubic, 3 for area and 4 for Lanczos.
+
+    Shapes
+    ------
+    input
+        (height, width, channels), or a batch of those
+    output
+        the same, with the new height and width
+    """
 
     _operator = "_image_resize"
 
@@ -101,7 +178,26 @@ class Resize(_Operator):
 
 
 class CropResize(_Operator):
-    """Cuts out a rectangle, and resizes it if there is a `size`."""
+    """Cuts out a rectangle, and resizes it if there is a `size`.
+
+    Parameters
+    ----------
+    x, y
+        The left column and the top row of the rectangle.
+    width, height
+        Its lengths.
+    size
+        The width and height to resize it to, or one length for both.
+    interpolation
+        The method of `image.imresize`: 0 for nearest, 1 for linear, 2 for cubic, 3 for area and 4 for Lanczos.
+
+    Shapes
+    ------
+    input
+        (height, width, channels), or a batch of those
+    output
+        the same, with the new height and width
+    """
 
     _operator = "_image_crop"
 
@@ -123,13 +219,39 @@ class _Flip(_Operator):
 
 
 class RandomFlipLeftRight(_Flip):
-    """Exchanges left and right, with chance `p`."""
+    """Exchanges left and right, with chance `p`.
+
+    Parameters
+    ----------
+    p
+        The chance, from 0 to 1.
+
+    Shapes
+    ------
+    input
+        (height, width, channels)
+    output
+        that of the input
+    """
 
     _operator = "_image_random_flip_left_right"
 
 
 class RandomFlipTopBottom(_Flip):
-    """Exchanges top and bottom, with chance `p`."""
+    """Exchanges top and bottom, with chance `p`.
+
+    Parameters
+    ----------
+    p
+        The chance, from 0 to 1.
+
+    Shapes
+    ------
+    input
+        (height, width, channels)
+    output
+        that of the input
+    """
 
     _operator = "_image_random_flip_top_bottom"
 
@@ -139,7 +261,20 @@ def _around_one(most: float) -> tuple[float, float]:
 
 
 class RandomBrightness(_Operator):
-    """Scales by a factor within `brightness` of 1."""
+    """Scales by a factor within `brightness` of 1.
+
+    Parameters
+    ----------
+    brightness
+        The most that the factor differs from 1. It is never below 0.
+
+    Shapes
+    ------
+    input
+        (height, width, channels)
+    output
+        that of the input
+    """
 
     _operator = "_image_random_brightness"
 
@@ -148,7 +283,20 @@ class RandomBrightness(_Operator):
 
 
 class RandomContrast(_Operator):
-    """Scales the distance from the mean grey by a factor within `contrast` of 1."""
+    """Scales the distance from the mean grey by a factor within `contrast` of 1.
+
+    Parameters
+    ----------
+    contrast
+        The most that the factor differs from 1. It is never below 0.
+
+    Shapes
+    ------
+    input
+        (height, width, 3)
+    output
+        that of the input
+    """
 
     _operator = "_image_random_contrast"
 
@@ -157,7 +305,20 @@ class RandomContrast(_Operator):
 
 
 class RandomSaturation(_Operator):
-    """Scales each pixel's distance from its own grey by a factor within `saturation` of 1."""
+    """Scales each pixel's distance from its own grey by a factor within `saturation` of 1.
+
+    Parameters
+    ----------
+    saturation
+        The most that the factor differs from 1. It is never below 0.
+
+    Shapes
+    ------
+    input
+        (height, width, 3)
+    output
+        that of the input
+    """
 
     _operator = "_image_random_saturation"
 
@@ -166,7 +327,20 @@ class RandomSaturation(_Operator):
 
 
 class RandomHue(_Operator):
-    """Turns the hue by up to `hue` of the circle, either way."""
+    """Turns the hue by up to `hue` of the circle, either way.
+
+    Parameters
+    ----------
+    hue
+        The largest turn, as a share of the circle.
+
+    Shapes
+    ------
+    input
+        (height, width, 3)
+    output
+        that of the input
+    """
 
     _operator = "_image_random_hue"
 
@@ -175,7 +349,20 @@ class RandomHue(_Operator):
 
 
 class RandomColorJitter(_Operator):
-    """Changes brightness, contrast, saturation and hue by up to these amounts, in a random order."""
+    """Changes brightness, contrast, saturation and hue by up to these amounts, in a random order.
+
+    Parameters
+    ----------
+    brightness, contrast, saturation, hue
+        As for `RandomBrightness` and its like. At 0, that change is left out.
+
+    Shapes
+    ------
+    input
+        (height, width, 3)
+    output
+        that of the input
+    """
 
     _operator = "_image_random_color_jitter"
 
@@ -184,7 +371,20 @@ class RandomColorJitter(_Operator):
 
 
 class RandomLighting(_Operator):
-    """Adds noise of deviation `alpha` along ImageNet's principal components of colour."""
+    """Adds noise of deviation `alpha` along ImageNet's principal components of colour.
+
+    Parameters
+    ----------
+    alpha
+        The standard deviation of the weight of each component.
+
+    Shapes
+    ------
+    input
+        (height, width, 3)
+    output
+        that of the input
+    """
 
     _operator = "_image_random_lighting"
 
@@ -211,7 +411,22 @@ def _pair(size: Any) -> Any:
 
 
 class CenterCrop(_Function):
-    """Crops at the centre. From a smaller picture, a smaller crop is enlarged."""
+    """Crops at the centre. From a smaller picture, a smaller crop is enlarged.
+
+    Parameters
+    ----------
+    size
+        The width and height of the result, or one length for both.
+    interpolation
+        The method of `image.imresize`: 0 for nearest, 1 for linear, 2 for cubic, 3 for area and 4 for Lanczos.
+
+    Shapes
+    ------
+    input
+        (height, width, channels)
+    output
+        the same, with the new height and width
+    """
 
     def __init__(self, size: Any, interpolation: int = 1) -> None:
         super().__init__(_pair(size), interpolation)
@@ -222,7 +437,26 @@ class CenterCrop(_Function):
 
 
 class RandomCrop(_Function):
-    """Crops at a random place, after adding `pad` pixels on every side, or on the top, bottom, left and right."""
+    """Crops at a random place, after adding `pad` pixels on every side, or on the top, bottom, left and right.
+
+    Parameters
+    ----------
+    size
+        The width and height of the result, or one length for both.
+    pad
+        One width for the whole border, or four.
+    pad_value
+        What the border is filled with.
+    interpolation
+        The method of `image.imresize`: 0 for nearest, 1 for linear, 2 for cubic, 3 for area and 4 for Lanczos.
+
+    Shapes
+    ------
+    input
+        (height, width, channels)
+    output
+        the same, with the new height and width
+    """
 
     def __init__(self, size: Any, pad: Any = None, pad_value: float = 0, interpolation: int = 1) -> None:
         super().__init__(_pair(size), interpolation)
@@ -236,7 +470,20 @@ class RandomCrop(_Function):
 
 
 class RandomGray(_Function):
-    """Converts to float32, and makes all three channels grey with chance `p`."""
+    """Converts to float32, and makes all three channels grey with chance `p`.
+
+    Parameters
+    ----------
+    p
+        The chance, from 0 to 1.
+
+    Shapes
+    ------
+    input
+        (height, width, 3)
+    output
+        that of the input
+    """
 
     def __init__(self, p: float = 0.5) -> None:
         super().__init__(p)
@@ -247,7 +494,26 @@ class RandomGray(_Function):
 
 
 class RandomResizedCrop(_Function):
-    """Crops a share of the area within `scale`, with an aspect ratio within `ratio`, and resizes that."""
+    """Crops a share of the area within `scale`, with an aspect ratio within `ratio`, and resizes that.
+
+    Parameters
+    ----------
+    size
+        The width and height of the result, or one length for both.
+    scale
+        The least and the most of the picture's area that the crop takes.
+    ratio
+        The least and the most that the crop's width is over its height.
+    interpolation
+        The method of `image.imresize`: 0 for nearest, 1 for linear, 2 for cubic, 3 for area and 4 for Lanczos.
+
+    Shapes
+    ------
+    input
+        (height, width, channels)
+    output
+        the same, with the new height and width
+    """
 
     def __init__(
         self, size: Any, scale: Any = (0.08, 1.0), ratio: Any = (3 / 4, 4 / 3), interpolation: int = 1
@@ -260,7 +526,24 @@ class RandomResizedCrop(_Function):
 
 
 class Rotate(_Function):
-    """Applies `image.imrotate`, after `ToTensor`."""
+    """Applies `image.imrotate`, after `ToTensor`.
+
+    Parameters
+    ----------
+    rotation_degrees
+        The angle.
+    zoom_in
+        Whether the picture is enlarged, so that no corner of the result is empty.
+    zoom_out
+        Whether the picture is shrunk, so that all of it shows.
+
+    Shapes
+    ------
+    input
+        (channels, height, width), or a batch of those
+    output
+        that of the input
+    """
 
     def __init__(self, rotation_degrees: float, zoom_in: bool = False, zoom_out: bool = False) -> None:
         super().__init__(rotation_degrees, zoom_in, zoom_out)
@@ -270,7 +553,26 @@ class Rotate(_Function):
 
 
 class RandomRotation(_Function):
-    """Applies `image.random_rotate` with chance `rotate_with_proba`, after `ToTensor`."""
+    """Applies `image.random_rotate` with chance `rotate_with_proba`, after `ToTensor`.
+
+    Parameters
+    ----------
+    angle_limits
+        The least and the greatest angle, in degrees.
+    zoom_in
+        Whether the picture is enlarged, so that no corner of the result is empty.
+    zoom_out
+        Whether the picture is shrunk, so that all of it shows.
+    rotate_with_proba
+        The chance, from 0 to 1.
+
+    Shapes
+    ------
+    input
+        (channels, height, width), or a batch of those
+    output
+        that of the input
+    """
 
     def __init__(
         self, angle_limits: Any, zoom_in: bool = False, zoom_out: bool = False, rotate_with_proba: float = 1.0
