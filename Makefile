@@ -10,20 +10,22 @@ BACKEND ?= cuda
 FEATURES ?= $(if $(filter portable,$(BACKEND)),gpu)
 
 BIN := .venv/bin
-BUILT := .venv/built$(FEATURES:%=-%)
+# The extension, with what the demo needs. Other targets need the tools too.
+EXTENSION := .venv/built$(FEATURES:%=-%)
+BUILT := $(EXTENSION) .venv/tools
 SOURCES := $(shell find crates -name '*.rs' -o -name Cargo.toml) Cargo.toml Cargo.lock pyproject.toml
 FAULTS := $(filter-out %/test_large.py %/test_larger.py %/test_latency.py,$(wildcard tests/faults/test_*.py))
 
 .PHONY: demo test test-gpu miri check-gpu install-capi wheels lint stubs docs bench bench-gpu bench-zoo bench-cliffs bench-scaling ecosystem recordings faults endurance fuzz
 
-GPU_BUILT := $(BUILT) $(if $(filter cuda,$(BACKEND)),.venv/cuda)
+GPU_LIBRARIES := $(if $(filter cuda,$(BACKEND)),.venv/cuda)
 STANDIN := nvidia-smi -L >/dev/null 2>&1 || export REMX_CUDA_PATH=$$($(BIN)/python tests/gpu/standin/__init__.py)
 USE_GPU := $(if $(filter cuda,$(BACKEND)),$(STANDIN),export REMX_GPU_BACKEND=portable REMX_GPU_ALLOW_SOFTWARE=1);
 
 # Without a card, an epoch on `DEVICE=gpu` takes up to half a minute, so there are fewer.
 DEVICE ?= cpu
 EPOCHS ?= $(if $(filter gpu,$(DEVICE)),3,15)
-demo: $(if $(filter gpu,$(DEVICE)),$(GPU_BUILT),$(BUILT))
+demo: $(EXTENSION) $(if $(filter gpu,$(DEVICE)),$(GPU_LIBRARIES))
 	$(if $(filter gpu,$(DEVICE)),$(USE_GPU)) $(BIN)/python examples/digits.py --device $(DEVICE) --epochs $(EPOCHS)
 
 test: $(BUILT)
@@ -36,7 +38,7 @@ test: $(BUILT)
 
 # `CASES=` runs only a few cases of each primitive.
 CASES ?= --all-cases
-test-gpu: $(GPU_BUILT)
+test-gpu: $(BUILT) $(GPU_LIBRARIES)
 	REMX_GPU_BACKEND=$(BACKEND) $(BIN)/pytest -q tests/gpu $(CASES)
 
 # The buffers and arrays under Miri, which needs `rustup +nightly component add miri rust-src`.
@@ -65,6 +67,28 @@ wheels: .venv-wheels/built
 			-C build-args="--zig --target $$target --compatibility manylinux_2_28" || exit; \
 	done; python -m build --sdist --no-isolation
 	.venv-wheels/bin/python -m build --wheel --outdir dist wheels/mxnet-companion
+
+# The kernels' tests, and the README's example on the aarch64 wheel of `make wheels`, under emulation. It needs Debian's
+# qemu-user and gcc-aarch64-linux-gnu, and micromamba for an Arm Python.
+.PHONY: test-arm
+QEMU := qemu-aarch64 -L /usr/aarch64-linux-gnu
+test-arm: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER = aarch64-linux-gnu-gcc
+test-arm: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER = $(QEMU)
+test-arm: .venv-arm/bin/python .venv-wheels/built
+	.venv-wheels/bin/pip install --quiet --upgrade --target .venv-arm/packages --only-binary :all: --no-compile \
+		--python-version 3.12 --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 dist/remx-*_aarch64.whl
+	$(QEMU) .venv-arm/bin/python wheels/try_wheel.py --site .venv-arm/packages --simd neon
+	cargo test --release --target aarch64-unknown-linux-gnu --package remx-kernels --package remx-int8 --test references
+
+# Type-checks the extension for other systems. mimalloc's build script is left out, since it needs their C compilers.
+.PHONY: check-platforms
+PLATFORMS ?= x86_64-pc-windows-msvc aarch64-apple-darwin
+check-platforms:
+	rustup target add $(PLATFORMS)
+	for target in $(PLATFORMS); do \
+		PYO3_NO_PYTHON=1 cargo check --package remx-python --features "$(FEATURES)" --target $$target \
+			--config "target.$$target.mimalloc.rustc-link-lib=[]" || exit; \
+	done
 
 # mypy reads a stub in place of its module, unless it is given the module by name.
 HIDDEN_BY_STUBS = $(wildcard $(patsubst %.pyi,%.py,$(shell find python -name '*.pyi' -not -name '__init__.pyi')))
@@ -135,20 +159,26 @@ endurance: $(BUILT)
 fuzz:
 	fuzz/run
 
-.venv/built: $(SOURCES) | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[demo,dist,test,lint]"
-	rm -f .venv/built-gpu
+# Installs remx's requirements and some of its extras. Their names are read here, since pip would build remx for them.
+install-extras = $(BIN)/python -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+	extras = [name for extra in '$(1)'.split() for name in project['optional-dependencies'][extra]]; \
+	print(*project['dependencies'], *extras, sep='\n')" | nice $(BIN)/pip install --quiet --no-compile --requirement /dev/stdin
+
+# The demo's packages are installed in the time that the build leaves a core idle.
+$(EXTENSION): $(SOURCES) | $(BIN)/python
+	rm -f .venv/built*
+	$(call install-extras,demo) & \
+	$(BIN)/pip install --quiet --no-deps --editable . $(if $(FEATURES),-C build-args="--features $(FEATURES)"); \
+	status=$$?; wait $$! && exit $$status
 	touch $@
 
-.venv/built-gpu: $(SOURCES) | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[demo,dist,test,lint]" -C build-args="--features gpu"
-	rm -f .venv/built
+.venv/tools: pyproject.toml | $(EXTENSION)
+	$(call install-extras,dist test lint)
 	touch $@
 
-# NVIDIA's wheels take about 2 GB. Their names are read here, since installing the extras would build remx again.
+# NVIDIA's wheels take about 2 GB.
 .venv/cuda: pyproject.toml | $(BIN)/python
-	$(BIN)/python -c "import tomllib; extras = tomllib.load(open('$<', 'rb'))['project']['optional-dependencies']; \
-		print(*extras['cuda'], *extras['test-gpu'], sep='\n')" | $(BIN)/pip install --quiet --requirement /dev/stdin
+	$(call install-extras,cuda test-gpu)
 	touch $@
 
 .venv/docs: | $(BIN)/python
@@ -162,6 +192,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv-wheels
 	.venv-wheels/bin/pip install --quiet build "maturin[zig]>=1.9,<2" wheel
 	touch $@
+
+.venv-arm/bin/python:
+	micromamba create --quiet --yes --prefix $(abspath .venv-arm) --platform linux-aarch64 --channel conda-forge python=3.12
 
 .venv-mxnet/built:
 	$(PYTHON_FOR_MXNET) -m venv .venv-mxnet

@@ -18,7 +18,7 @@ jobs:
         with:
           python-version: "3.11"
       - run: make wheels
-      - run: pip install dist/remx-*x86_64.whl && remx diagnose
+      - run: pip install dist/remx-*x86_64.whl && python wheels/try_wheel.py
       - uses: actions/upload-artifact@v4
         with:
           name: linux
@@ -39,7 +39,7 @@ jobs:
         with:
           python-version: "3.11"
       - run: pip wheel . --no-deps --wheel-dir dist
-      - run: pip install dist/*.whl && remx diagnose
+      - run: pip install dist/*.whl && python wheels/try_wheel.py
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.os }}
