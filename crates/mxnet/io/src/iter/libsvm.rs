@@ -83,46 +83,68 @@ impl RowFilter for SkipComments {
 
 /// The pairs of some lines as CSR, and their first numbers.
 fn matrix<T: Element>(lines: &mut dyn Iterator<Item = &Line>, columns: Columns) -> Result<(Tensor, Tensor)> {
-    let Columns { name, count, first } = columns;
-    let mut labels = Vec::<T>::new();
-    let mut starts = vec![0_i64];
-    let mut pairs = Vec::new();
-    for line in lines {
-        let start = pairs.len();
-        line.parse(|text| {
-            fallible::push(&mut labels, read_line(text, &mut pairs)?)?;
-            let own = &mut pairs[start..];
-            own.sort_unstable_by_key(|pair| pair.0);
-            if let Some(twice) = own.windows(2).find(|two| two[0].0 == two[1].0) {
-                bail!("the index {} is given twice", twice[0].0);
-            }
-            for &(index, _) in own.first().into_iter().chain(own.last()) {
-                ensure!(
-                    index >= first && index - first < count,
-                    "the index {index} is outside {name} ({count},). Indices count from {first}"
-                );
-            }
-            Ok(())
-        })?;
-        fallible::push(&mut starts, pairs.len() as i64)?;
+    let mut numbers = Vec::<T>::new();
+    let Structure { labels, starts, pairs } = Structure::read(lines, columns, &mut |text, what| {
+        fallible::push(&mut numbers, element(text, what)?)?;
+        Ok(numbers.len() - 1)
+    })?;
+    let values = Tensor::vector(&fallible::collect(pairs.iter().map(|&(_, place)| numbers[place]))?)?;
+    let labels = Tensor::vector(&fallible::collect(labels.iter().map(|&place| numbers[place]))?)?;
+    let indices = Tensor::vector(&fallible::collect(pairs.iter().map(|&(index, _)| (index - columns.first) as i64))?)?;
+    Ok((Tensor::csr(&[starts.len() - 1, columns.count], &Tensor::vector(&starts)?, &indices, &values)?, labels))
+}
+
+/// Parses a number, given what to call it in an error, keeps it, and gives its place. Only this depends on the type.
+type Keep<'a> = dyn FnMut(&str, &str) -> Result<usize> + 'a;
+
+/// Some lines, with the places of their numbers.
+struct Structure {
+    labels: Vec<usize>,
+    /// Where the pairs of each line start, and where the last line's end.
+    starts: Vec<i64>,
+    pairs: Vec<(usize, usize)>,
+}
+
+impl Structure {
+    fn read(lines: &mut dyn Iterator<Item = &Line>, columns: Columns, keep: &mut Keep) -> Result<Self> {
+        let Columns { name, count, first } = columns;
+        let mut labels = Vec::new();
+        let mut starts = vec![0_i64];
+        let mut pairs = Vec::new();
+        for line in lines {
+            let start = pairs.len();
+            line.parse(|text| {
+                fallible::push(&mut labels, read_line(text, &mut pairs, keep)?)?;
+                let own = &mut pairs[start..];
+                own.sort_unstable_by_key(|pair| pair.0);
+                if let Some(twice) = own.windows(2).find(|two| two[0].0 == two[1].0) {
+                    bail!("the index {} is given twice", twice[0].0);
+                }
+                for &(index, _) in own.first().into_iter().chain(own.last()) {
+                    ensure!(
+                        index >= first && index - first < count,
+                        "the index {index} is outside {name} ({count},). Indices count from {first}"
+                    );
+                }
+                Ok(())
+            })?;
+            fallible::push(&mut starts, pairs.len() as i64)?;
+        }
+        Ok(Self { labels, starts, pairs })
     }
-    let starts = Tensor::vector(&starts)?;
-    let columns = Tensor::vector(&fallible::collect(pairs.iter().map(|&(index, _)| (index - first) as i64))?)?;
-    let values = Tensor::vector(&fallible::collect(pairs.iter().map(|&(_, value)| value))?)?;
-    Ok((Tensor::csr(&[labels.len(), count], &starts, &columns, &values)?, Tensor::vector(&labels)?))
 }
 
 /// Appends the pairs of `LABEL[:WEIGHT] [qid:N] INDEX:VALUE ... [# comment]`, and gives the label.
-fn read_line<T: Element>(text: &str, pairs: &mut Vec<(usize, T)>) -> Result<T> {
+fn read_line(text: &str, pairs: &mut Vec<(usize, usize)>, keep: &mut Keep) -> Result<usize> {
     let mut words = text.split('#').next().unwrap_or(text).split_whitespace();
     let first = words.next().unwrap_or_default();
     let (label, weight) = first.split_once(':').unwrap_or((first, "1"));
-    let label = element(label, "a label")?;
+    let label = keep(label, "a label")?;
     number::<f64>(weight, "a weight")?;
     for word in words.filter(|word| !word.starts_with("qid:")) {
         // As in MXNet, a bare index stands for a feature that is 1.
         let (index, value) = word.split_once(':').unwrap_or((word, "1"));
-        fallible::push(pairs, (number(index, "an index, counted from 0")?, element(value, "a number")?))?;
+        fallible::push(pairs, (number(index, "an index, counted from 0")?, keep(value, "a number")?))?;
     }
     Ok(label)
 }
