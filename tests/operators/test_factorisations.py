@@ -73,6 +73,8 @@ def test_general_eigenvalues(side):
     basis = np.eye(side) + rng.normal(size=(side, side)) / (4 * side**0.5)
     spectrum = np.arange(side) - side // 2
     cases = [(basis * spectrum @ np.linalg.inv(basis), spectrum), (np.triu(np.ones((side, side))), np.ones(side))]
+    order = rng.permutation(side)
+    cases.append((np.tril(np.ones((side, side)))[order][:, order], np.ones(side)))
     cases += [(a + a.T, np.linalg.eigvalsh(a + a.T)) for a in matrices(side, side)]
     for a, expected in cases:
         size = side * np.abs(a).max()
@@ -95,6 +97,8 @@ def test_elimination_and_cholesky(side):
     x = call(mx.np.linalg.solve, a, b)
     assert_near(a @ x, b, np.abs(x).max())
     np.testing.assert_allclose(np.ravel(call(mx.np.linalg.slogdet, a)), np.linalg.slogdet(a), rtol=1e-11)
+    inverse = call(mx.np.linalg.inv, a)
+    assert_near(a @ inverse, np.eye(side), np.abs(inverse).max())
     positive = a @ a.T + np.eye(side)
     assert_near(call(mx.np.linalg.cholesky, np.tril(positive)), np.linalg.cholesky(positive), side)
 

@@ -58,6 +58,12 @@ impl Dense {
         &mut self.values[rows.start * pitch..rows.end * pitch]
     }
 
+    pub fn select_rows(&self, rows: &[usize]) -> Result<Self> {
+        let mut chosen = Self::zeros(rows.len(), self.columns)?;
+        chosen.for_each_row(0..rows.len(), &|index, row| row.copy_from_slice(self.row(rows[index])));
+        Ok(chosen)
+    }
+
     /// Overwrites the block whose first element is at `row` and `column`.
     pub fn assign(&mut self, row: usize, column: usize, block: Matrix) {
         let pitch = self.pitch();

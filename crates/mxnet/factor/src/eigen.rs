@@ -1,7 +1,7 @@
 //! The eigenvectors of a general matrix, by way of its Hessenberg and Schur forms.
 
 use crate::dense::Dense;
-use crate::householder::{Reflectors, reflect_columns};
+use crate::householder::to_hessenberg;
 use crate::rotations::TINY;
 use crate::schur::Schur;
 use crate::vector::{dot, leading_sign, scale};
@@ -10,7 +10,11 @@ use crate::{Fault, Matrix, Result};
 /// The eigenvalues of a square matrix, and its eigenvectors as columns of length one. They have to be real.
 pub fn eigen(a: Matrix, values: &mut [f64], vectors: &mut [f64]) -> Result {
     let side = a.rows;
-    let mut form = a.to_dense()?;
+    let order = isolating_order(a);
+    let mut form = Dense::zeros(side, side)?;
+    form.for_each_row(0..side, &|index, row| {
+        row.iter_mut().zip(&order).for_each(|(value, &column)| *value = a.at(order[index], column));
+    });
     let factor = form.normalize()?;
     let basis = to_hessenberg(&mut form)?.basis(side)?;
     let Schur { form, basis } = Schur::of_hessenberg(form, basis)?;
@@ -20,7 +24,10 @@ pub fn eigen(a: Matrix, values: &mut [f64], vectors: &mut [f64]) -> Result {
 
     let mut rows = Dense::zeros(side, side)?;
     rows.for_each_row(0..side, &|index, vector| triangular_eigenvector(&form, &mut vector[..=index]));
-    let mut rows = rows.view().matmul(basis.view())?;
+    let permuted = rows.view().matmul(basis.view())?;
+    rows.for_each_row(0..side, &|index, row| {
+        permuted.row(index).iter().zip(&order).for_each(|(&value, &column)| row[column] = value);
+    });
     for (index, value) in values.iter_mut().enumerate() {
         *value = form[(index, index)] / factor;
         let vector = rows.row_mut(index);
@@ -30,23 +37,21 @@ pub fn eigen(a: Matrix, values: &mut [f64], vectors: &mut [f64]) -> Result {
     Ok(())
 }
 
-/// Clears what is below the subdiagonal, by a similarity.
-fn to_hessenberg(a: &mut Dense) -> Result<Reflectors> {
-    let side = a.rows;
-    let mut reflectors = Reflectors::new(side - 1, side, 1)?;
-    for step in 0..side - 1 {
-        let subdiagonal = reflectors.push(a.view().t());
-        let reflector = reflectors.get(step);
-        let update = reflect_columns(a, reflector, step + 1)?;
-        a.for_each_row(0..side, &|index, row| {
-            update.apply(index, row);
-            reflector.reflect(row);
-            if index > step {
-                row[step] = if index == step + 1 { subdiagonal } else { 0.0 };
-            }
-        });
+/// An order of the rows and columns that makes as much of the matrix triangular as an order can. The eigenvalues of
+/// that part are then exact, where rounding would make repeated ones complex.
+fn isolating_order(a: Matrix) -> Vec<usize> {
+    let mut first = Vec::new();
+    let mut rest: Vec<_> = (0..a.rows).collect();
+    let mut last = Vec::new();
+    let is_alone = |a: Matrix, row: usize, rest: &[usize]| rest.iter().all(|&at| at == row || a.at(row, at) == 0.0);
+    while let Some(place) = rest.iter().rposition(|&row| is_alone(a, row, &rest)) {
+        last.push(rest.remove(place));
     }
-    Ok(reflectors)
+    while let Some(place) = rest.iter().position(|&column| is_alone(a.t(), column, &rest)) {
+        first.push(rest.remove(place));
+    }
+    last.reverse();
+    [first, rest, last].concat()
 }
 
 /// Writes the eigenvector of an upper triangular matrix that ends where `x` does, by back substitution.

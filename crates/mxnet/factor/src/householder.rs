@@ -177,3 +177,22 @@ impl RankOne<'_> {
         }
     }
 }
+
+/// Clears what is below the subdiagonal, by a similarity.
+pub(crate) fn to_hessenberg(a: &mut Dense) -> Result<Reflectors> {
+    let side = a.rows;
+    let mut reflectors = Reflectors::new(side - 1, side, 1)?;
+    for step in 0..side - 1 {
+        let subdiagonal = reflectors.push(a.view().t());
+        let reflector = reflectors.get(step);
+        let update = reflect_columns(a, reflector, step + 1)?;
+        a.for_each_row(0..side, &|index, row| {
+            update.apply(index, row);
+            reflector.reflect(row);
+            if index > step {
+                row[step] = if index == step + 1 { subdiagonal } else { 0.0 };
+            }
+        });
+    }
+    Ok(reflectors)
+}

@@ -17,6 +17,22 @@ pub fn solve(a: Matrix, b: Matrix, x: &mut [f64]) -> Result {
     Ok(solve_f64(&lu.factors, a.rows, Triangle::Upper, x)?)
 }
 
+/// The inverse of `A`, as `U⁻¹ · L⁻¹ · P`. With the permutation last, substitution can skip the zeros of `L⁻¹`.
+pub fn inverse(a: Matrix, x: &mut [f64]) -> Result {
+    let side = a.rows;
+    let lu = Lu::of(a)?;
+    x.iter_mut().step_by(side + 1).for_each(|one| *one = 1.0);
+    solve_f64(&lu.factors, side, Triangle::UnitLower, x)?;
+    solve_f64(&lu.factors, side, Triangle::Upper, x)?;
+    let Lu { mut factors, order, .. } = lu;
+    let spare = &mut factors[..side];
+    for row in x.chunks_exact_mut(side) {
+        spare.copy_from_slice(row);
+        spare.iter().zip(&order).for_each(|(&value, &column)| row[column] = value);
+    }
+    Ok(())
+}
+
 /// The determinant, its sign, and the logarithm of its size.
 pub fn determinant(a: Matrix) -> Result<[f64; 3]> {
     let lu = match Lu::of(a) {

@@ -53,6 +53,12 @@ impl Rotation {
     pub fn apply(self, x: f64, y: f64) -> (f64, f64) {
         (self.c * x + self.s * y, self.c * y - self.s * x)
     }
+
+    pub fn apply_to_rows(self, matrix: &mut Dense, x: usize, y: usize) {
+        for at in 0..matrix.columns {
+            (matrix[(x, at)], matrix[(y, at)]) = self.apply(matrix[(x, at)], matrix[(y, at)]);
+        }
+    }
 }
 
 /// Whether an element beside the diagonal is lost in the rounding of its two neighbours on it.
@@ -132,10 +138,10 @@ impl Basis {
     }
 
     /// The rows in some order.
-    pub fn into_rows(mut self, order: &[usize]) -> Result<Dense> {
+    pub fn into_rows(mut self, order: impl Iterator<Item = usize>) -> Result<Dense> {
         self.flush();
         let mut matrix = Dense::zeros(self.rows, self.columns)?;
-        for (row, source) in order.iter().enumerate() {
+        for (row, source) in order.enumerate() {
             for (strip, part) in matrix.row_mut(row).chunks_mut(STRIP).enumerate() {
                 part.copy_from_slice(&self.strips.row(strip * self.rows + source)[..part.len()]);
             }

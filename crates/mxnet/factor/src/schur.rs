@@ -1,14 +1,17 @@
 //! The real Schur form of a Hessenberg matrix, by Francis's QR iteration.
 //!
 //! A large block is swept by a chain of small bulges at once (Braman, Byers and Mathias). They are chased through a
-//! window on the diagonal, and the rest of the matrix catches up by GEMM.
+//! window on the diagonal, and the rest of the matrix catches up by GEMM. Before each sweep, aggressive early deflation
+//! splits off the eigenvalues of the last rows that have converged. The others are the shifts.
 
 use std::ops::Range;
 
+use remx_kernels::vectorized;
+
 use crate::dense::Dense;
-use crate::householder::Reflection;
+use crate::householder::{Reflection, to_hessenberg};
 use crate::rotations::{MAX_SWEEPS, Rotation, is_negligible};
-use crate::{BLOCK, Fault, Result};
+use crate::{BLOCK, Fault, Matrix, Result};
 
 const MAX_BULGES: usize = 16;
 /// The rows that a bulge takes.
@@ -34,6 +37,25 @@ impl Shifts {
     fn of_block(a: &Dense, first: usize) -> Self {
         let next = first + 1;
         Self { diagonal: [a[(first, first)], a[(next, next)]], coupling: a[(first, next)] * a[(next, first)] }
+    }
+
+    /// The eigenvalues of the first rows of a Schur form, in pairs.
+    fn along_diagonal(form: &Dense, rows: usize) -> Vec<Self> {
+        let mut pairs = Vec::new();
+        let mut single = None;
+        let mut row = 0;
+        while row < rows {
+            if row + 1 < rows && form[(row + 1, row)] != 0.0 {
+                pairs.push(Self::of_block(form, row));
+                row += 1;
+            } else if let Some(other) = single.take() {
+                pairs.push(Self { diagonal: [other, form[(row, row)]], coupling: 0.0 });
+            } else {
+                single = Some(form[(row, row)]);
+            }
+            row += 1;
+        }
+        pairs
     }
 
     fn half_gap(self) -> f64 {
@@ -96,8 +118,18 @@ impl Schur {
             if sweeps > MAX_SWEEPS * h.rows {
                 return Err(Fault::NoConvergence);
             }
-            let shifts = schur.choose_shifts(start..end, sweeps)?;
-            schur.sweep(start..end, &shifts)?;
+            if end - start <= BLOCK || sweeps >= PATIENCE {
+                let shifts = schur.last_shifts(end - 1, sweeps.is_multiple_of(PATIENCE));
+                schur.sweep(start..end, &[shifts])?;
+                continue;
+            }
+            let bulges = ((end - start) / 12).min(MAX_BULGES);
+            let window = end - 3 * bulges..end;
+            let (deflated, shifts) = schur.deflate_early(window)?;
+            // After a rich deflation, another is likely to pay better than a sweep.
+            if 2 * deflated < bulges {
+                schur.sweep(start..end - deflated, &shifts[shifts.len().saturating_sub(bulges)..])?;
+            }
         }
         Ok(schur)
     }
@@ -118,45 +150,46 @@ impl Schur {
         } else {
             Rotation::clearing(pair.reach(), h[(next, first)])
         };
-        for at in 0..side {
-            let basis = &mut self.basis;
-            (basis[(first, at)], basis[(next, at)]) = rotation.apply(basis[(first, at)], basis[(next, at)]);
-            (h[(first, at)], h[(next, at)]) = rotation.apply(h[(first, at)], h[(next, at)]);
-        }
+        rotation.apply_to_rows(&mut self.basis, first, next);
+        rotation.apply_to_rows(h, first, next);
         for at in 0..=next {
             (h[(at, first)], h[(at, next)]) = rotation.apply(h[(at, first)], h[(at, next)]);
         }
         h[(next, first)] = 0.0;
     }
 
-    /// The eigenvalues of the last rows of a block, in pairs.
-    fn choose_shifts(&self, block: Range<usize>, sweeps: usize) -> Result<Vec<Shifts>> {
+    /// The shifts of the two rows that end with `last`, or else arbitrary ones of their size.
+    fn last_shifts(&self, last: usize, is_arbitrary: bool) -> Shifts {
         let h = &self.form;
-        let last = block.end - 1;
-        if sweeps.is_multiple_of(PATIENCE) {
-            let size = h[(last, last - 1)].abs() + h[(last - 1, last - 2)].abs();
-            return Ok(vec![Shifts { diagonal: [h[(last, last)] + 0.75 * size; 2], coupling: -0.4375 * size * size }]);
+        if !is_arbitrary {
+            return Shifts::of_block(h, last - 1).sharpened();
         }
-        if block.len() <= BLOCK || sweeps > PATIENCE {
-            return Ok(vec![Shifts::of_block(h, last - 1).sharpened()]);
+        let size = h[(last, last - 1)].abs() + h[(last - 1, last - 2)].abs();
+        Shifts { diagonal: [h[(last, last)] + 0.75 * size; 2], coupling: -0.4375 * size * size }
+    }
+
+    /// Brings the last rows of a block to Schur form, which spreads the element that joins them to the rest into a
+    /// column, the spike. Where that ends in rounding noise, eigenvalues split off. Gives their count, and the others.
+    fn deflate_early(&mut self, window: Range<usize>) -> Result<(usize, Vec<Shifts>)> {
+        let side = window.len();
+        let corner = self.form.view().block(window.clone(), window.clone()).to_dense()?;
+        let Self { form, basis } = Self::of_hessenberg(corner, Dense::identity(side, side)?)?;
+        let joint = self.form[(window.start, window.start - 1)];
+        let spike = |row: usize| joint * basis[(row, 0)];
+        let mut kept =
+            (0..side).rfind(|&row| !is_negligible(spike(row), form[(row, row)], 0.0)).map_or(0, |row| row + 1);
+        if (1..side).contains(&kept) && form[(kept, kept - 1)] != 0.0 {
+            kept += 1;
         }
-        let side = 2 * (block.len() / 12).min(MAX_BULGES);
-        let corner = h.view().block(block.end - side..block.end, block.end - side..block.end).to_dense()?;
-        let corner = Self::of_hessenberg(corner, Dense::identity(side, side)?)?.form;
-        let mut shifts = Vec::new();
-        let mut reals = Vec::new();
-        let mut row = 0;
-        while row < side {
-            if row + 1 < side && corner[(row + 1, row)] != 0.0 {
-                shifts.push(Shifts::of_block(&corner, row));
-                row += 2;
-            } else {
-                reals.push(corner[(row, row)]);
-                row += 1;
-            }
+        if kept < side {
+            let mut bordered = Dense::zeros(side + 1, side + 1)?;
+            bordered.assign(1, 1, form.view());
+            (0..kept).for_each(|row| bordered[(row + 1, 0)] = spike(row));
+            let restoring = to_hessenberg(&mut bordered)?.basis(side + 1)?;
+            self.form.assign(window.start, window.start - 1, bordered.view().block(1..side + 1, 0..side + 1));
+            self.catch_up(window, restoring.view().block(1..side + 1, 1..side + 1).matmul(basis.view())?.view())?;
         }
-        shifts.extend(reals.as_chunks().0.iter().map(|&diagonal| Shifts { diagonal, coupling: 0.0 }));
-        Ok(shifts)
+        Ok((side - kept, Shifts::along_diagonal(&form, kept)))
     }
 
     /// Chases a bulge for each pair of shifts from the top of a block to its bottom.
@@ -174,17 +207,22 @@ impl Schur {
             let window = first.saturating_sub(trail).max(block.start)..block.end.min(steps.end + BULGE - 1);
             let mut turn = Dense::identity(window.len(), window.len())?;
             chase(&mut self.form, &block, shifts, steps, window.clone(), &mut turn);
-
-            let turn = turn.view();
-            if window.end < side {
-                let right = turn.matmul(self.form.view().block(window.clone(), window.end..side))?;
-                self.form.assign(window.start, window.end, right.view());
-            }
-            let above = self.form.view().block(0..window.start, window.clone()).matmul(turn.t())?;
-            self.form.assign(0, window.start, above.view());
-            let rows = turn.matmul(self.basis.view().block(window.clone(), 0..side))?;
-            self.basis.assign(window.start, 0, rows.view());
+            self.catch_up(window, turn.view())?;
         }
+        Ok(())
+    }
+
+    /// Extends the similarity of a window on the diagonal to the rest of the form, and to the basis.
+    fn catch_up(&mut self, window: Range<usize>, turn: Matrix) -> Result {
+        let side = self.form.rows;
+        if window.end < side {
+            let right = turn.matmul(self.form.view().block(window.clone(), window.end..side))?;
+            self.form.assign(window.start, window.end, right.view());
+        }
+        let above = self.form.view().block(0..window.start, window.clone()).matmul(turn.t())?;
+        self.form.assign(0, window.start, above.view());
+        let rows = turn.matmul(self.basis.view().block(window.clone(), 0..side))?;
+        self.basis.assign(window.start, 0, rows.view());
         Ok(())
     }
 }
@@ -245,9 +283,13 @@ fn reflect<const N: usize>(
 fn reflect_rows<const N: usize>(matrix: &mut Dense, top: usize, columns: Range<usize>, v: [f64; N], tau: f64) {
     let pitch = matrix.pitch();
     let mut rest = matrix.rows_mut(top..top + N).chunks_exact_mut(pitch);
-    let mut rows: [_; N] = std::array::from_fn(|_| &mut rest.next().unwrap_or_default()[columns.clone()]);
-    for column in 0..columns.len() {
-        let sum = tau * (1..N).fold(rows[0][column], |sum, at| sum + v[at] * rows[at][column]);
-        rows.iter_mut().zip(v).for_each(|(row, weight)| row[column] -= sum * weight);
-    }
+    let len = columns.len();
+    let mut rows: [_; N] = std::array::from_fn(|_| &mut rest.next().unwrap_or_default()[columns.start..]);
+    vectorized!({
+        let mut rows = rows.each_mut().map(|row| &mut row[..len]);
+        for column in 0..len {
+            let sum = tau * (1..N).fold(rows[0][column], |sum, at| sum + v[at] * rows[at][column]);
+            rows.iter_mut().zip(v).for_each(|(row, weight)| row[column] -= sum * weight);
+        }
+    });
 }

@@ -3,7 +3,7 @@
 use crate::dense::Dense;
 use crate::householder::{Reflectors, orthogonalize, reflect_columns};
 use crate::rotations::{Basis, Rotation, diagonalize};
-use crate::vector::{leading_sign, max_abs, scale};
+use crate::vector::{leading_sign, max_abs, rising, scale};
 use crate::{Matrix, Result};
 
 /// `A = U · diag(S) · Vᵀ`, with as many falling singular values as the shorter side of `A` is long.
@@ -59,14 +59,13 @@ fn decompose(a: Dense, s: &mut [f64]) -> Result<[Dense; 2]> {
         }
     })?;
 
-    let mut order: Vec<_> = (0..count).collect();
-    order.sort_by(|&i, &j| d[j].abs().total_cmp(&d[i].abs()));
-    let mut left = left.into_rows(&order)?;
+    let order = rising(&d.iter().map(|value| -value.abs()).collect::<Vec<_>>());
+    let mut left = left.into_rows(order.iter().copied())?;
     for (row, &source) in order.iter().enumerate() {
         s[row] = d[source].abs();
         scale(d[source].signum(), left.row_mut(row));
     }
-    Ok([left, right.into_rows(&order)?])
+    Ok([left, right.into_rows(order.iter().copied())?])
 }
 
 /// Writes the diagonal and the band above it, and gives the reflectors of the columns and of the rows.

@@ -1,4 +1,4 @@
-//! The symmetric eigenproblem: reduction to a tridiagonal matrix, and the implicit QR iteration on that.
+//! The symmetric eigenproblem: reduction to a tridiagonal matrix, whose eigenvectors are then turned back.
 
 use fearless_simd::f64x8;
 use fearless_simd::prelude::*;
@@ -7,9 +7,9 @@ use remx_kernels::simd::{dispatch, level};
 
 use crate::dense::Dense;
 use crate::householder::Reflectors;
-use crate::rotations::{Basis, Rotation, diagonalize};
-use crate::vector::{LANES, aligned, axpy, dot, leading_sign, scale};
-use crate::{Fault, Matrix, Result};
+use crate::tridiagonal::{eigenvectors, iterate};
+use crate::vector::{LANES, aligned, axpy, dot, leading_sign, rising, scale};
+use crate::{BLOCK, Fault, Matrix, Result};
 
 /// The rising eigenvalues of a symmetric matrix, and its eigenvectors as columns, from its lower triangle.
 pub fn symmetric_eigen(a: Matrix, values: &mut [f64], vectors: &mut [f64]) -> Result {
@@ -26,15 +26,15 @@ pub fn symmetric_eigen(a: Matrix, values: &mut [f64], vectors: &mut [f64]) -> Re
 
     let mut d = vec![0.0; side];
     let mut e = vec![0.0; side - 1];
-    let mut basis = Basis::new(tridiagonalize(upper, &mut d, &mut e)?.basis(side)?)?;
-    diagonalize(&mut d, &mut e, &mut |first, d, e| {
-        basis.start_sweep(first);
-        sweep(d, e, &mut basis);
-    })?;
+    let basis = tridiagonalize(upper, &mut d, &mut e)?.basis(side)?;
+    let rows = if side <= 2 * BLOCK {
+        iterate(&mut d, &mut e, basis)?
+    } else {
+        eigenvectors(&mut d, &mut e)?.view().matmul(basis.view())?
+    };
 
-    let mut order: Vec<_> = (0..side).collect();
-    order.sort_by(|&i, &j| d[i].total_cmp(&d[j]));
-    let mut rows = basis.into_rows(&order)?;
+    let order = rising(&d);
+    let mut rows = rows.select_rows(&order)?;
     for (row, &source) in order.iter().enumerate() {
         values[row] = d[source] / factor;
         scale(leading_sign(rows.row(row)), rows.row_mut(row));
@@ -96,31 +96,4 @@ fn update_and_multiply<S: Simd>(simd: S, index: usize, row: &mut [f64], factors:
         }
     }
     product[index] += own_sum.reduce_sum();
-}
-
-/// One QR step with Wilkinson's shift.
-fn sweep(d: &mut [f64], e: &mut [f64], basis: &mut Basis) {
-    let last = e.len();
-    let gap = (d[last - 1] - d[last]) / 2.0;
-    let square = e[last - 1] * e[last - 1];
-    let shift = d[last] - square / (gap + (gap * gap + square).sqrt().copysign(gap));
-    let mut lead = d[0] - shift;
-    let mut bulge = e[0];
-    for row in 0..last {
-        let (rotation, r) = Rotation::clearing(lead, bulge);
-        basis.rotate(rotation);
-        if row > 0 {
-            e[row - 1] = r;
-        }
-        let Rotation { c, s } = rotation;
-        let mixed = (d[row + 1] - d[row]) * s + 2.0 * e[row] * c;
-        d[row] += s * mixed;
-        d[row + 1] -= s * mixed;
-        lead = c * mixed - e[row];
-        if row + 1 < last {
-            bulge = s * e[row + 1];
-            e[row + 1] *= c;
-        }
-    }
-    e[last - 1] = lead;
 }

@@ -62,3 +62,10 @@ pub fn normalizer(size: f64) -> f64 {
 pub fn leading_sign(x: &[f64]) -> f64 {
     x.iter().fold(0.0, |best: f64, &x| if x.abs() > best.abs() * (1.0 + 1e-12) { x } else { best }).signum()
 }
+
+/// The places of some values, from the lowest value up.
+pub fn rising(values: &[f64]) -> Vec<usize> {
+    let mut order: Vec<_> = (0..values.len()).collect();
+    order.sort_by(|&i, &j| values[i].total_cmp(&values[j]));
+    order
+}

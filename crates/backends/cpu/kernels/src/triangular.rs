@@ -68,8 +68,11 @@ fn substitute<T: Real, S: Simd>(simd: S, a: &[T], side: usize, triangle: Triangl
     assert!(a.len() == side * side && strip.len() == side * VECTORS * lanes);
     let (corner, direction) = if triangle == Triangle::Upper { (a.len() - 1, -1) } else { (0, 1) };
     let zero = splat(simd, T::zero());
-    let strip = strip.as_mut_ptr();
-    for first in (0..side).step_by(MR) {
+    // Under a diagonal of ones, the rows of zeros at the start are solved already, and add nothing to the others.
+    let is_solved = |line: &&[T]| triangle == Triangle::UnitLower && line.iter().all(|&value| value == T::zero());
+    let skipped = strip.chunks_exact(VECTORS * lanes).take_while(is_solved).count();
+    let strip = strip[skipped * VECTORS * lanes..].as_mut_ptr();
+    for first in (skipped..side).step_by(MR) {
         // The last tile repeats its last row.
         let mut rows = [a.as_ptr(); MR];
         for row in 0..MR {
@@ -78,11 +81,11 @@ fn substitute<T: Real, S: Simd>(simd: S, a: &[T], side: usize, triangle: Triangl
         }
         let mut sums = [[zero; VECTORS]; MR];
         let mut line = strip;
-        let mut column = 0_isize;
+        let mut column = skipped as isize;
         // SAFETY: `line` and `column` step through the rows of the strip and the columns of the matrix, and stop at the
         // last of each.
         unsafe {
-            for _ in 0..first {
+            for _ in skipped..first {
                 let known = [load::<T, S>(simd, line), load::<T, S>(simd, line.add(lanes))];
                 for row in 0..MR {
                     let factor = splat(simd, *rows[row].wrapping_offset(column));

@@ -160,7 +160,11 @@ fn solve_or(a: &Tensor, b: &Tensor, singular: Singular) -> Result<Tensor> {
 
 /// The inverse of each matrix.
 pub(crate) fn inverse(a: &Tensor) -> Result<Tensor> {
-    solve(a, &identity_like(a)?)
+    let [x] = for_each_matrix("inverse", (), [a], [&[side_of(a)?; 2]], |(), [a], [x]| remx_factor::inverse(a, x))?;
+    Ok(x.with_gradient(&[a], Keep::Outputs, |call| {
+        let transposed = call.output(0).t()?;
+        Ok(grads![transposed.matmul(&call.grad(0)?)?.matmul(&transposed)?.scale(-1.0)?])
+    }))
 }
 
 /// The determinant of each matrix, its sign, and the logarithm of its size. As in MXNet, a singular matrix gets a
