@@ -90,7 +90,7 @@ def test_complex_eigenvalues_are_refused(a):
         call(mx.np.linalg.eig, a)
 
 
-@pytest.mark.parametrize("side", SIDES)
+@pytest.mark.parametrize("side", [*SIDES, 400])
 def test_elimination_and_cholesky(side):
     a = next(matrices(side, side))
     b = next(matrices(side, 5))

@@ -7,14 +7,19 @@ use crate::dense::Dense;
 use crate::vector::axpy;
 use crate::{BLOCK, Fault, Matrix, Result};
 
+/// Substitution reads its whole triangle for every few columns. Beyond this side, that no longer stays in the cache.
+const MAX_CACHED_SIDE: usize = 12 * BLOCK;
+/// The rows that are then solved at a time, after a GEMM has taken out those that are known.
+const SOLVED_ROWS: usize = 3 * BLOCK;
+
 /// The `X` with `A · X = B`.
 pub fn solve(a: Matrix, b: Matrix, x: &mut [f64]) -> Result {
     let lu = Lu::of(a)?;
     for (row, &source) in lu.order.iter().enumerate() {
         b.block(source..source + 1, 0..b.columns).copy_to(&mut x[row * b.columns..], b.columns);
     }
-    solve_f64(&lu.factors, a.rows, Triangle::UnitLower, x)?;
-    Ok(solve_f64(&lu.factors, a.rows, Triangle::Upper, x)?)
+    lu.substitute(Triangle::UnitLower, x, |_| b.columns)?;
+    lu.substitute(Triangle::Upper, x, |_| b.columns)
 }
 
 /// The inverse of `A`, as `U⁻¹ · L⁻¹ · P`. With the permutation last, substitution can skip the zeros of `L⁻¹`.
@@ -22,8 +27,8 @@ pub fn inverse(a: Matrix, x: &mut [f64]) -> Result {
     let side = a.rows;
     let lu = Lu::of(a)?;
     x.iter_mut().step_by(side + 1).for_each(|one| *one = 1.0);
-    solve_f64(&lu.factors, side, Triangle::UnitLower, x)?;
-    solve_f64(&lu.factors, side, Triangle::Upper, x)?;
+    lu.substitute(Triangle::UnitLower, x, |rows| rows)?;
+    lu.substitute(Triangle::Upper, x, |_| side)?;
     let Lu { mut factors, order, .. } = lu;
     let spare = &mut factors[..side];
     for row in x.chunks_exact_mut(side) {
@@ -66,6 +71,32 @@ impl Lu {
             (0..side).step_by(BLOCK).try_for_each(|start| lu.eliminate_block(start))?;
         }
         Ok(lu)
+    }
+
+    /// Solves by one of the factors, in place. The first `n` rows of `x` are zero after `width(n)` columns.
+    fn substitute(&self, triangle: Triangle, x: &mut [f64], width: impl Fn(usize) -> usize) -> Result {
+        let side = self.order.len();
+        if side <= MAX_CACHED_SIDE || x.is_empty() {
+            return Ok(solve_f64(&self.factors, side, triangle, x)?);
+        }
+        let a = Matrix::new(&self.factors, side);
+        let pitch = x.len() / side;
+        for done in (0..side).step_by(SOLVED_ROWS) {
+            let len = SOLVED_ROWS.min(side - done);
+            let (rows, known) = match triangle {
+                Triangle::Upper => (side - done - len..side - done, side - done..side),
+                _ => (done..done + len, 0..done),
+            };
+            let all = Matrix::new(x, side);
+            let columns = 0..width(rows.end);
+            let own = all.block(rows.clone(), columns.clone());
+            let mut rest = own.minus_product(a.block(rows.clone(), known.clone()), all.block(known, columns))?;
+            let mut diagonal = Aligned::zeroed(len * len)?;
+            a.block(rows.clone(), rows.clone()).copy_to(&mut diagonal, len);
+            solve_f64(&diagonal, len, triangle, &mut rest.values)?;
+            rest.view().copy_to(&mut x[rows.start * pitch..], pitch);
+        }
+        Ok(())
     }
 
     /// Exchanges a row with one that is not above it.
