@@ -69,7 +69,7 @@ wheels: .venv-wheels/built
 	.venv-wheels/bin/python -m build --wheel --outdir dist wheels/mxnet-companion
 
 # The kernels' tests, and the README's example on the aarch64 wheel of `make wheels`, under emulation. It needs Debian's
-# qemu-user and gcc-aarch64-linux-gnu, and micromamba for an Arm Python.
+# qemu-user and gcc-aarch64-linux-gnu, and micromamba for an Arm Python. The tests of `splits` only count tasks, slowly.
 .PHONY: test-arm
 QEMU := qemu-aarch64 -L /usr/aarch64-linux-gnu
 test-arm: export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER = aarch64-linux-gnu-gcc
@@ -78,7 +78,7 @@ test-arm: .venv-arm/bin/python .venv-wheels/built
 	.venv-wheels/bin/pip install --quiet --upgrade --target .venv-arm/packages --only-binary :all: --no-compile \
 		--python-version 3.12 --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 dist/remx-*_aarch64.whl
 	$(QEMU) .venv-arm/bin/python wheels/try_wheel.py --site .venv-arm/packages --simd neon
-	cargo test --release --target aarch64-unknown-linux-gnu --package remx-kernels --test references
+	cargo test --release --target aarch64-unknown-linux-gnu --package remx-kernels --test references -- --skip splits
 
 # Type-checks the extension for other systems. mimalloc's build script is left out, since it needs their C compilers.
 .PHONY: check-platforms
