@@ -34,7 +34,11 @@ def offset_gif():
 
 
 FILES = {
-    **{f"{kind} {mode}": saved(mode, kind) for kind in ("BMP", "TIFF", "PNG") for mode in ("1", "L", "P", "RGB", "RGBA")},
+    **{
+        f"{kind} {mode}": saved(mode, kind)
+        for kind in ("BMP", "TIFF", "PNG")
+        for mode in ("1", "L", "P", "RGB", "RGBA")
+    },
     **{f"PPM {mode}": saved(mode, "PPM") for mode in ("1", "L", "RGB")},
     "WebP": saved("RGB", "WEBP", lossless=True),
     "WebP with alpha": saved("RGBA", "WEBP", lossless=True),
