@@ -3,13 +3,14 @@
 //! An archive holds a dense array as `NAME.npy`. A sparse one is a folder `NAME/` that holds `data.npy`, `indices.npy`,
 //! `shape.npy`, `format.npy` and, for CSR, `indptr.npy`, as SciPy's files do. [`crate::arrays::load`] reads them all.
 //!
-//! `npyz` would convert the elements one at a time, and parses a header in time that is exponential in its depth.
+//! `npyz` reads and writes the headers. It would convert the elements one at a time, so they are copied here as bytes.
 
 use std::collections::HashMap;
 use std::io::{Read, Seek, Write};
 use std::path::Path;
 
-use remx_tensor::{Array, Context, DType, Error, Result, Storage, Tensor, Tuple, bail, ensure, invalid};
+use npyz::{NpyHeader, Order, WriteOptions, WriterBuilder};
+use remx_tensor::{Array, Context, DType, Error, Result, Storage, Tensor, bail, ensure, invalid};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
@@ -25,8 +26,8 @@ const MAX_COMPRESSION: u64 = 1032;
 /// NumPy's own limit.
 const MAX_HEADER_BYTES: u32 = 10_000;
 
-/// The elements start at a multiple of this many bytes.
-const ALIGNMENT: usize = 64;
+/// A header for numbers opens no more brackets than this. `npyz` takes time that is exponential in their depth.
+const MAX_BRACKETS: usize = 4;
 
 const NOT_NUMBERS: &str = "its elements are not numbers of a type that arrays have";
 
@@ -46,7 +47,7 @@ fn descr(dtype: DType) -> &'static str {
         DType::U32 => "'<u4'",
         DType::U64 => "'<u8'",
         // NumPy has no bfloat16, so MXNet writes a record with one field.
-        DType::BF16 => "[('bfloat16','<u2')]",
+        DType::BF16 => "[('bfloat16', '<u2'), ]",
     }
 }
 
@@ -108,12 +109,9 @@ fn members_of(name: &str, tensor: Tensor) -> Result<Vec<(String, Member)>> {
 }
 
 fn write_header(descr: &str, shape: &[usize], to: &mut dyn Write) -> Result {
-    let text = format!("{{'descr': {descr}, 'fortran_order': False, 'shape': {}, }}", Tuple(shape));
-    let version = [1, 0];
-    let start = MAGIC.len() + version.len() + size_of::<u16>();
-    let width = (start + text.len() + 1).next_multiple_of(ALIGNMENT) - start - 1;
-    let line = format!("{text:width$}\n");
-    Ok(to.write_all(&[MAGIC, &version[..], &(line.len() as u16).to_le_bytes(), line.as_bytes()].concat())?)
+    let shape: Vec<_> = shape.iter().map(|&len| len as u64).collect();
+    WriteOptions::new_header_only().dtype(npyz::DType::parse(descr)?).shape(&shape).writer(to).write_header_only()?;
+    Ok(())
 }
 
 fn write(tensor: &Tensor, to: &mut dyn Write) -> Result {
@@ -121,55 +119,39 @@ fn write(tensor: &Tensor, to: &mut dyn Write) -> Result {
     Ok(tensor.with_bytes(|bytes| to.write_all(bytes))??)
 }
 
-/// What the Python dictionary at the start of a `.npy` file says.
-struct Header {
-    dtype: DType,
-    is_big_endian: bool,
-    is_column_major: bool,
-    shape: Vec<usize>,
-}
-
-impl Header {
-    fn parse(text: &str) -> Result<Self> {
-        let shown = text.trim();
-        let damaged = || invalid!("it is damaged: its header is {shown:.200}");
-        let compact = shown.replace(char::is_whitespace, "").replace('"', "'").replace(",]", "]").replace(",)", ")");
-        let value = |key: &str| compact.split_once(&format!("'{key}':")).map(|(_, rest)| rest).ok_or_else(damaged);
-
-        let stored = value("descr")?;
-        let little_endian = stored.replace(['>', '|'], "<");
-        let Some(dtype) = DType::ALL.into_iter().find(|&dtype| little_endian.starts_with(descr(dtype))) else {
-            bail!("{NOT_NUMBERS}: {shown:.200}")
-        };
-        let is_column_major = match value("fortran_order")?.split([',', '}']).next() {
-            Some("True") => true,
-            Some("False") => false,
-            _ => return Err(damaged()),
-        };
-        let lens = value("shape")?.strip_prefix(['(', '[']).and_then(|rest| rest.split_once([')', ']']));
-        let (lens, _) = lens.ok_or_else(damaged)?;
-        // Python 2 wrote lengths as `3L`.
-        let lens = lens.split_terminator(',').map(|len| len.trim_end_matches('L').parse().map_err(|_| damaged()));
-        let is_big_endian = stored[..descr(dtype).len()].contains('>');
-        Ok(Self { dtype, is_big_endian, is_column_major, shape: lens.collect::<Result<_>>()? })
-    }
-}
-
 impl<R: Read> Reader<R> {
-    /// Reads a `.npy` file.
-    pub(crate) fn npy(&mut self) -> Result<Tensor> {
+    /// Reads a header, and shows it to `npyz` only once it is known to take little memory and time.
+    fn npy_header(&mut self) -> Result<NpyHeader> {
         ensure!(self.bytes()? == *MAGIC, "it is damaged, or not a .npy file");
         let [version, _] = self.bytes()?;
         let len = if version == 1 { self.bytes().map(u16::from_le_bytes)?.into() } else { self.u32()? };
         ensure!(len <= MAX_HEADER_BYTES, "it is damaged: its header claims {len} bytes");
-        let Header { dtype, is_big_endian, is_column_major, mut shape } = Header::parse(&self.text(len.into())?)?;
+        let text = self.text(len.into())?;
+        let shown = text.trim();
+        ensure!(text.matches(['(', '[', '{']).count() <= MAX_BRACKETS, "{NOT_NUMBERS}: {shown:.200}");
+        // Python 2 wrote lengths as `3L`.
+        let text = shown.replace("L,", ",").replace("L)", ")");
+        let header = [MAGIC, &[3, 0][..], &(text.len() as u32).to_le_bytes(), text.as_bytes()].concat();
+        NpyHeader::from_reader(&header[..]).map_err(|_| invalid!("it is damaged: its header is {shown:.200}"))
+    }
+
+    /// Reads a `.npy` file.
+    pub(crate) fn npy(&mut self) -> Result<Tensor> {
+        let header = self.npy_header()?;
+        let stored = header.dtype().descr();
+        let little_endian = stored.replace(['>', '|'], "<");
+        let Some(dtype) = DType::ALL.into_iter().find(|&dtype| descr(dtype) == little_endian) else {
+            bail!("{NOT_NUMBERS}: {stored:.200}")
+        };
+        let mut shape: Vec<_> = header.shape().iter().map(|&len| len as usize).collect();
         ensure!(shape.len() <= MAX_RANK, "it is damaged: it claims {} dimensions", shape.len());
 
+        let is_column_major = header.order() == Order::Fortran;
         if is_column_major {
             shape.reverse();
         }
         let mut tensor = self.tensor(dtype, &shape)?;
-        if is_big_endian {
+        if stored.contains('>') {
             tensor = swap_bytes(&tensor)?;
         }
         if is_column_major {
