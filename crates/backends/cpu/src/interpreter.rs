@@ -3,15 +3,18 @@
 
 use std::slice;
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use remx_ir::program::Instruction;
 use remx_ir::{DType, Element, Program, Result, with_element};
-use remx_kernels::simd::{Simd, dispatch, level};
-use remx_kernels::{Aligned, bf16, vectorized};
+use remx_kernels::simd::{MAX_LANES, Simd, dispatch, level};
+use remx_kernels::{Aligned, vectorized};
 use remx_runtime::Operand;
 use smallvec::{SmallVec, smallvec};
 
+use crate::convert::convert;
 use crate::lanes::{self, Lane};
 use crate::prefetch::Prefetcher;
+use crate::rectifier::{self, Step};
 use crate::space::{Block, Space};
 
 /// The elements of a block. A few blocks of `f32` fit the L1 cache together.
@@ -48,6 +51,8 @@ struct InPlaceInput {
 
 pub struct Interpreter<'a, T: Lane> {
     program: &'a Program,
+    /// Empty if every step is plain.
+    steps: Vec<Step>,
     inputs: &'a [Operand<'a>],
     registers: SmallVec<[RegisterState<T>; 16]>,
     sources: SmallVec<[Source<'a, T>; 4]>,
@@ -64,6 +69,8 @@ impl<'a, T: Lane> Interpreter<'a, T> {
         let len = (space.rows().block * space.columns().block).next_multiple_of(16);
         // SAFETY: an instruction writes its block before any later one reads it.
         let mut scratch = unsafe { Aligned::<T>::uninit(count * len) }?;
+        let is_worth_fusing = T::DTYPE == DType::F32 && space.count(|_| true) > 1;
+        let steps = if is_worth_fusing { rectifier::fuse(program) } else { Vec::new() };
         let mut registers = SmallVec::new();
         let mut sources = SmallVec::<[Source<T>; 4]>::new();
         let mut shares = more_shares;
@@ -88,7 +95,7 @@ impl<'a, T: Lane> Interpreter<'a, T> {
                         loaded: (0, 0),
                     });
                 }
-                _ => shares += 1,
+                _ => shares += usize::from(steps.get(register) != Some(&Step::Absorbed)),
             }
         }
         let mut prefetcher = Prefetcher::new(len, shares);
@@ -98,6 +105,7 @@ impl<'a, T: Lane> Interpreter<'a, T> {
         }
         Ok(Self {
             program,
+            steps,
             inputs,
             registers,
             sources,
@@ -172,13 +180,21 @@ impl<'a, T: Lane> Interpreter<'a, T> {
     #[inline(always)]
     fn interpret<S: Simd>(&mut self, simd: S, len: usize) {
         let registers = &self.registers[..];
-        for (instruction, register) in self.program.instructions.iter().zip(registers) {
-            if !matches!(instruction, Instruction::Input(_) | Instruction::Constant(_)) {
-                // SAFETY: earlier values hold a whole block.
-                let read = |index: u16| unsafe { slice::from_raw_parts(registers[usize::from(index)].value, len) };
-                self.prefetcher.prefetch_share();
-                // SAFETY: a slot holds a whole block, and no value that is still needed lives there.
-                lanes::compute(simd, instruction, read, unsafe { slice::from_raw_parts_mut(register.slot, len) });
+        for (at, (instruction, register)) in self.program.instructions.iter().zip(registers).enumerate() {
+            let step = self.steps.get(at);
+            if matches!(instruction, Instruction::Input(_) | Instruction::Constant(_))
+                || matches!(step, Some(Step::Absorbed))
+            {
+                continue;
+            }
+            // SAFETY: the earlier values that a step reads hold a whole block.
+            let read = |index: u16| unsafe { slice::from_raw_parts(registers[usize::from(index)].value, len) };
+            // SAFETY: a slot holds a whole block, and no value that is still needed lives there.
+            let out = unsafe { slice::from_raw_parts_mut(register.slot, len) };
+            self.prefetcher.prefetch_share();
+            match step {
+                Some(&Step::Rectify(rectifier, x)) => rectifier.apply(cast_slice(read(x)), cast_slice_mut(out)),
+                _ => lanes::compute(simd, instruction, read, out),
             }
         }
     }
@@ -186,14 +202,8 @@ impl<'a, T: Lane> Interpreter<'a, T> {
 
 #[inline(never)]
 fn load_block<T: Lane>(input: &Operand, start: isize, strides: [isize; 2], columns: usize, out: &mut [T]) {
-    if T::DTYPE == DType::F32 && input.dtype == DType::BF16 && strides[1] == 1 {
-        let len = if strides[0] == columns as isize { out.len() } else { columns };
-        for (row, at) in out.chunks_exact_mut(len).zip(0..) {
-            let from = &input.buffer.as_slice()[(start + at * strides[0]) as usize..][..len];
-            bf16::widen(from, bytemuck::cast_slice_mut(row));
-        }
-        return;
-    }
+    let is_one_run = strides[1] == 1 && (out.len() == columns || strides[0] == columns as isize);
+    let columns = if is_one_run { out.len() } else { columns };
     match input.dtype == T::DTYPE {
         true => vectorized!(load::<T, T>(input.buffer.as_slice(), start, strides, columns, out)),
         false => with_element!(input.dtype, From => {
@@ -207,6 +217,7 @@ fn load<From: Element, T: Lane>(data: &[From], mut start: isize, strides: [isize
     for row in out.chunks_exact_mut(columns) {
         match strides[1] {
             0 => row.fill(data[start as usize].cast()),
+            1 if From::DTYPE != T::DTYPE && columns >= MAX_LANES => convert(&data[start as usize..], row),
             1 => row.iter_mut().zip(&data[start as usize..][..columns]).for_each(|(to, from)| *to = from.cast()),
             step => row.iter_mut().zip(0..).for_each(|(to, i)| *to = data[(start + i * step) as usize].cast()),
         }

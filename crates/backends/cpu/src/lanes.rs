@@ -1,4 +1,4 @@
-//! The loops that a program's instructions stand for, in each of the four wide types.
+//! The loops that a program's instructions stand for, in each of the four wide types and in `i32`.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use remx_ir::primitive::Reducer;
@@ -138,6 +138,20 @@ macro_rules! floats {
 
 floats!(f32, f64);
 
+/// `a / b` as `divide` gives it, or zero if `b` is. No instruction divides vectors of integers, but `f64` is exact for
+/// `i32`.
+#[inline(always)]
+fn quotient<T: Lane>(a: T, b: T, divide: impl Fn(T, T) -> T) -> T {
+    if T::DTYPE != DType::I32 {
+        return if b == T::default() { b } else { divide(a, b) };
+    }
+    let ratio = a.cast::<f64>() / b.cast::<f64>();
+    let within = if ratio < f64::from(i32::MAX) + 1.0 { ratio } else { i32::MIN.into() };
+    let within = if b == T::default() { 0.0 } else { within };
+    // SAFETY: only a divisor of zero, and the lowest number over -1, give a ratio outside `i32`.
+    unsafe { within.to_int_unchecked::<i32>() }.cast()
+}
+
 macro_rules! integers {
     ($($T:ty),*) => {$(
         impl Lane for $T {
@@ -157,9 +171,12 @@ macro_rules! integers {
             fn binary(op: Binary, a: &[Self], b: &[Self], out: &mut [Self]) {
                 use Binary::*;
                 let negative = |x: Self| x.cmp(&0).is_lt();
-                let divide = |a: Self, b: Self| if b == 0 { (0, 0) } else { (a.wrapping_div(b), a.wrapping_rem(b)) };
+                let divide = |a: Self, b: Self| {
+                    let whole = quotient(a, b, Self::wrapping_div);
+                    (whole, if b == 0 { 0 } else { a.wrapping_sub(whole.wrapping_mul(b)) })
+                };
                 let floor_divide = |a, b| match divide(a, b) {
-                    (whole, rest) if rest != 0 && negative(rest) != negative(b) => (whole - 1, rest + b),
+                    (whole, rest) if (rest != 0) & (negative(rest) != negative(b)) => (whole - 1, rest + b),
                     exact => exact,
                 };
                 match op {
@@ -178,9 +195,11 @@ macro_rules! integers {
                         Err(_) => (a as f64).powi(if b % 2 == 0 { -2 } else { -1 }) as Self,
                     }),
                     ShiftRight => pairs(a, b, out, |a, b| a.unbounded_shr(u32::try_from(b).unwrap_or(u32::MAX))),
-                    BitAnd | BitOr | BitXor | ShiftLeft | Gcd => {
-                        pairs(a, b, out, |a, b| special::bitwise(op, a.cast(), b.cast()).cast())
-                    }
+                    BitAnd => pairs(a, b, out, |a, b| a & b),
+                    BitOr => pairs(a, b, out, |a, b| a | b),
+                    BitXor => pairs(a, b, out, |a, b| a ^ b),
+                    ShiftLeft => pairs(a, b, out, |a, b| a.unbounded_shl(u32::try_from(b).unwrap_or(u32::MAX))),
+                    Gcd => pairs(a, b, out, |a, b| special::bitwise(op, a.cast(), b.cast()).cast()),
                     _ => common_binary(op, a, b, out),
                 }
             }
@@ -202,4 +221,4 @@ macro_rules! integers {
     )*};
 }
 
-integers!(i64, u64);
+integers!(i32, i64, u64);

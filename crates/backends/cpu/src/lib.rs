@@ -8,6 +8,7 @@ mod attention;
 #[cfg(target_arch = "x86_64")]
 mod bf16;
 mod chains;
+mod convert;
 mod cross_entropy;
 mod device;
 mod elementary;
@@ -20,10 +21,12 @@ mod lanes;
 
 mod map;
 mod movement;
+mod narrow;
 mod normalize;
 mod optimizer;
 mod prefetch;
 mod random;
+mod rectifier;
 mod reduce;
 mod scan;
 mod sort;

@@ -3,14 +3,16 @@
 use std::mem::MaybeUninit;
 
 use remx_ir::program::{Binary, Instruction, Register, Unary};
-use remx_ir::{DType, Element, Program, Result, with_element};
+use remx_ir::{DType, Program, Result, with_element};
 use remx_kernels::pool::{self, Disjoint, GRAIN};
 use remx_kernels::simd::{dispatch, level};
 use remx_runtime::{Operand, Output};
 use smallvec::SmallVec;
 
+use crate::convert::convert;
 use crate::interpreter::{BLOCK, Interpreter};
 use crate::lanes::{self, Lane};
+use crate::narrow::fits_i32;
 use crate::space::Space;
 
 /// The most instructions of a program that can run without an interpreter.
@@ -21,6 +23,9 @@ const MAX_TINY_INSTRUCTIONS: usize = 8;
 pub fn run(program: &Program, wide: DType, inputs: &[Operand], outputs: &mut [Output]) -> Result {
     if outputs[0].layout.size() == 0 {
         return Ok(());
+    }
+    if wide == DType::I64 && outputs[0].layout.size() > BLOCK && fits_i32(program, inputs, outputs) {
+        return run_blocks::<i32>(program, inputs, outputs);
     }
     with_wide!(wide, T => run_in::<T>(program, inputs, outputs))
 }
@@ -148,14 +153,5 @@ fn weight(program: &Program) -> usize {
 }
 
 fn store<T: Lane>(values: &[T], dtype: DType, bytes: &mut [u8]) {
-    fn convert<T: Lane, To: Element>(values: &[T], to: &mut [To]) {
-        to.iter_mut().zip(values).for_each(|(to, value)| *to = value.cast());
-    }
-    if T::DTYPE == DType::F32 && crate::integer::is_byte(dtype) {
-        return remx_int8::truncate(bytemuck::cast_slice(values), bytes);
-    }
-    if T::DTYPE == DType::F32 && dtype == DType::BF16 {
-        return remx_kernels::bf16::narrow(bytemuck::cast_slice(values), bytemuck::cast_slice_mut(bytes));
-    }
     with_element!(dtype, To => convert::<T, To>(values, bytemuck::cast_slice_mut(bytes)));
 }
