@@ -8,6 +8,7 @@ use remx_ir::primitive::Bounds;
 use remx_ir::{Element, Error, ErrorKind, Result, with_element};
 use remx_kernels::pool::{self, Disjoint, GRAIN};
 use remx_kernels::simd::prefetch;
+use remx_kernels::vectorized;
 use remx_runtime::{Operand, Output};
 
 /// How many rows ahead a table is fetched. Its rows are far apart, so each is a miss in the cache.
@@ -59,21 +60,29 @@ impl<'a> Lines<'a> {
         Self { indices: indices.buffer.as_slice(), start: indices.start as isize, shape, strides, bounds, len }
     }
 
-    /// The rows that are named, if each index stands for a whole row of one table.
+    /// The rows that are named, if each index stands for a whole row, and for the same one of every table.
     fn rows(&self) -> Result<Option<Cow<'a, [i64]>>> {
-        let [1, count, width] = self.shape else { return Ok(None) };
-        let [_, step, across] = self.strides;
-        if count * width == 0 || step != 1 || (across != 0 && width > 1) {
+        let [tables, count, width] = self.shape;
+        let [down, step, across] = self.strides;
+        if tables * count * width == 0 || (down != 0 && tables > 1) || step != 1 || (across != 0 && width > 1) {
             return Ok(None);
         }
         let given = &self.indices[self.start as usize..][..count];
-        if given.iter().fold(true, |inside, &index| inside & ((index as u64) < self.len as u64)) {
+        let len = self.len as i64;
+        if vectorized!(are_below(given, len)) {
             return Ok(Some(given.into()));
         }
         let mut rows = Vec::new();
         remx_kernels::reserve(&mut rows, count)?;
-        for &index in given {
-            rows.push(self.place(index)? as i64);
+        // Which indices lie outside cannot be predicted, so these treat all alike.
+        match self.bounds {
+            Bounds::Clip if len > 0 => rows.extend(given.iter().map(|&index| index.clamp(0, len - 1))),
+            Bounds::Wrap if len > 0 => rows.extend(given.iter().map(|index| index.rem_euclid(len))),
+            _ => {
+                for &index in given {
+                    rows.push(self.place(index)? as i64);
+                }
+            }
         }
         Ok(Some(rows.into()))
     }
@@ -84,19 +93,26 @@ impl<'a> Lines<'a> {
     fn for_each_run(&self, lines: Range<usize>, mut visit: impl FnMut(usize, usize, usize)) -> Result {
         let [_, per_outer, width] = self.shape;
         let [outer_stride, middle_stride, inner_stride] = self.strides;
-        let mut line = lines.start;
-        while line < lines.end {
-            let outer = line / per_outer;
-            let middle = line % per_outer;
-            let count = (per_outer - middle).min(lines.end - line);
+        if per_outer == 1 && width == 1 {
+            let Self { indices, start, bounds, len, .. } = *self;
+            for (at, outer) in lines.enumerate() {
+                let index = indices[(start + outer as isize * outer_stride) as usize];
+                visit(at, outer * len + resolve(index, bounds, len)?, 1);
+            }
+            return Ok(());
+        }
+        let mut offset = 0;
+        for (outer, middles) in by_table(lines, per_outer) {
+            let middle = middles.start;
+            let count = middles.len();
             let mut first = self.start + outer as isize * outer_stride + middle as isize * middle_stride;
-            let mut offset = (line - lines.start) * width;
             let table = outer * self.len * width;
             if width == 1 {
                 for at in offset..offset + count {
                     visit(at, table + self.place(self.indices[first as usize])?, 1);
                     first += middle_stride;
                 }
+                offset += count;
             } else {
                 let (runs, run_len) = if inner_stride == 0 { (1, width) } else { (width, 1) };
                 for _ in 0..count {
@@ -108,7 +124,6 @@ impl<'a> Lines<'a> {
                     offset += width;
                 }
             }
-            line += count;
         }
         Ok(())
     }
@@ -117,6 +132,25 @@ impl<'a> Lines<'a> {
     fn place(&self, index: i64) -> Result<usize> {
         resolve(index, self.bounds, self.len)
     }
+}
+
+#[inline(always)]
+fn are_below(indices: &[i64], len: i64) -> bool {
+    let mut inside = true;
+    for &index in indices {
+        inside &= (index as u64) < len as u64;
+    }
+    inside
+}
+
+/// Splits a range of lines into the number of each table, and the range of its own lines.
+#[inline(always)]
+fn by_table(lines: Range<usize>, per_table: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let tables = if lines.is_empty() { 0..0 } else { lines.start / per_table..lines.end.div_ceil(per_table) };
+    tables.map(move |table| {
+        let first = table * per_table;
+        (table, lines.start.saturating_sub(first)..per_table.min(lines.end - first))
+    })
 }
 
 pub fn gather(bounds: Bounds, data: &Operand, indices: &Operand, out: &mut Output) -> Result {
@@ -128,7 +162,7 @@ fn gather_lines<T: Pod + Send + Sync>(lines: &Lines, data: &[T], out: &mut [T]) 
     let count = lines.shape[0] * lines.shape[1];
     let width = lines.shape[2];
     if let Some(rows) = lines.rows()? {
-        gather_rows(&rows, width, data, out);
+        gather_rows(&rows, width, lines.len * width, data, out);
         return Ok(());
     }
     let per_task = GRAIN.div_ceil(width);
@@ -144,15 +178,22 @@ fn gather_lines<T: Pod + Send + Sync>(lines: &Lines, data: &[T], out: &mut [T]) 
     })
 }
 
-fn gather_rows<T: Pod + Send + Sync>(rows: &[i64], width: usize, table: &[T], out: &mut [T]) {
+fn gather_rows<T: Pod + Send + Sync>(rows: &[i64], width: usize, table_len: usize, tables: &[T], out: &mut [T]) {
     let per_task = (GRAIN / 4).div_ceil(width);
-    pool::for_each_chunk(out, per_task * width, |task, out| {
-        if width == 1 {
-            return out.iter_mut().zip(&rows[task * per_task..]).for_each(|(out, &row)| *out = table[row as usize]);
-        }
-        for (at, out) in (task * per_task..).zip(out.chunks_exact_mut(width)) {
-            rows.get(at + AHEAD).inspect(|&&row| prefetch(table.as_ptr().wrapping_add(row as usize * width)));
-            combine_row(out, &table[rows[at] as usize * width..][..width], |_, new| new);
+    pool::for_each_chunk(out, per_task * width, |task, mut rest| {
+        let first = task * per_task;
+        for (table, own) in by_table(first..first + rest.len() / width, rows.len()) {
+            let table = &tables[table * table_len..][..table_len];
+            let out;
+            (out, rest) = rest.split_at_mut(own.len() * width);
+            if width == 1 {
+                out.iter_mut().zip(&rows[own]).for_each(|(out, &row)| *out = table[row as usize]);
+                continue;
+            }
+            for (at, out) in own.zip(out.chunks_exact_mut(width)) {
+                rows.get(at + AHEAD).inspect(|&&row| prefetch(table.as_ptr().wrapping_add(row as usize * width)));
+                combine_row(out, &table[rows[at] as usize * width..][..width], |_, new| new);
+            }
         }
     });
 }
@@ -223,7 +264,16 @@ fn scatter_lines<T: Pod + Send + Sync>(
     combine: impl Fn(T, T) -> T + Sync,
 ) -> Result {
     if let Some(rows) = lines.rows()? {
-        scatter_rows(&rows, lines.shape[2], updates, out, combine);
+        let width = lines.shape[2];
+        let table_len = lines.len * width;
+        let updates_len = rows.len() * width;
+        let per_task = GRAIN.div_ceil(updates_len);
+        pool::for_each_chunk(out, per_task * table_len, |task, tables| {
+            let updates = updates[task * per_task * updates_len..].chunks(updates_len);
+            for (table, updates) in tables.chunks_mut(table_len).zip(updates) {
+                scatter_rows(&rows, width, updates, table, &combine);
+            }
+        });
         return Ok(());
     }
     let all = 0..updates.len() / lines.shape[2].max(1);
