@@ -82,21 +82,21 @@ pub fn weight_gradient<T: Real>(conv: &Conv, x: &[T], dy: &[T], dw: &mut [T]) ->
 /// The inputs along one axis that leave the same remainder by the stride. The same taps reach all of them, so their
 /// gradient is a convolution of the output's with stride one, and no multiplication by zero is made.
 #[derive(Clone, Copy)]
-struct Phase {
-    first_input: usize,
-    inputs: usize,
-    first_tap: usize,
-    taps: usize,
+pub struct Phase {
+    pub first_input: usize,
+    pub inputs: usize,
+    pub first_tap: usize,
+    pub taps: usize,
     /// The distance between the taps that take part.
-    tap_step: usize,
+    pub tap_step: usize,
     /// The output that reaches the first input through the first tap.
-    first_output: isize,
+    pub first_output: isize,
     /// How far back the output lies for each further tap.
-    output_step: usize,
+    pub output_step: usize,
 }
 
 impl Phase {
-    fn all(axis: &Axis) -> Vec<Self> {
+    pub fn all(axis: &Axis) -> Vec<Self> {
         let phase = |first_input: usize| {
             let distance = |tap: usize| (first_input + axis.pad) as isize - (tap * axis.dilation) as isize;
             let taps: Vec<_> = (0..axis.size).filter(|&tap| distance(tap) % axis.stride as isize == 0).collect();
@@ -115,7 +115,7 @@ impl Phase {
     }
 
     /// The zeros that this phase reads before and after the output.
-    fn padding(&self, axis: &Axis) -> (usize, usize) {
+    pub fn padding(&self, axis: &Axis) -> (usize, usize) {
         let Some(further) = self.taps.checked_sub(1) else { return (0, 0) };
         let before = (further * self.output_step) as isize - self.first_output;
         let after = self.first_output + self.inputs as isize - axis.output as isize;
@@ -200,8 +200,8 @@ pub fn strides([depth, height, width]: [usize; 3], channels: usize) -> (isize, [
 pub struct Padded<'a, T: Pod> {
     original: &'a [T],
     copy: Option<Aligned<T>>,
-    image: isize,
-    strides: [isize; 3],
+    pub image: isize,
+    pub strides: [isize; 3],
 }
 
 impl<'a, T: Pod + Send + Sync> Padded<'a, T> {
@@ -213,7 +213,13 @@ impl<'a, T: Pod + Send + Sync> Padded<'a, T> {
         Self::new(x, conv.windows.batch, conv.windows.axes.map(|axis| axis.input), conv.in_channels, padding)
     }
 
-    fn new(x: &'a [T], batch: usize, size: [usize; 3], channels: usize, padding: [(usize, usize); 3]) -> Result<Self> {
+    pub fn new(
+        x: &'a [T],
+        batch: usize,
+        size: [usize; 3],
+        channels: usize,
+        padding: [(usize, usize); 3],
+    ) -> Result<Self> {
         let padded: [_; 3] = from_fn(|i| padding[i].0 + size[i] + padding[i].1);
         let (image, strides) = strides(padded, channels);
         if padded == size {

@@ -9,18 +9,17 @@ use std::mem::MaybeUninit;
 use fearless_simd::prelude::*;
 
 use super::descriptor::{Conv, Filter};
-use super::direct::Padded;
+use super::direct::{Padded, Phase, strides};
 use crate::epilogue::Epilogue;
 use crate::partition::{part, sum_of_parts};
 use crate::pool::{self, Disjoint, GRAIN};
 use crate::simd::{MAX_LANES, Real, dispatch, lanes, level, load, load_padded, splat, store_clipped};
 use crate::transpose::square;
-use crate::window::{Axis, Windows};
-use crate::{Aligned, Grid, Result, copy};
+use crate::window::Windows;
+use crate::{Aligned, Grid, Result};
 
-/// The rows and the columns of a tile, whose sums stay in registers.
+/// The rows of a tile, whose sums stay in registers.
 const MR: usize = 4;
-const NR: usize = 2;
 /// The elements of a square of the widest vectors.
 const SQUARE: usize = MAX_LANES * MAX_LANES;
 /// The pixels that go through together, while their patches stay in the cache.
@@ -31,25 +30,31 @@ pub fn is_applicable(conv: &Conv) -> bool {
     !is_empty && conv.groups >= MAX_LANES / 2 && (1..MAX_LANES).contains(&(conv.out_channels / conv.groups))
 }
 
-/// The same convolution with stride one. Its output has the other's at each multiple of the stride.
-fn unstrided(conv: &Conv) -> Conv {
-    let unstrided = |axis: Axis| Axis { output: axis.output.saturating_sub(1) * axis.stride + 1, stride: 1, ..axis };
-    Conv { windows: Windows { axes: conv.windows.axes.map(unstrided), ..conv.windows }, ..*conv }
+/// The convolution with its inputs and outputs exchanged, as far as their channels go.
+fn exchanged(conv: &Conv) -> Conv {
+    Conv { in_channels: conv.out_channels, out_channels: conv.in_channels, ..*conv }
 }
 
-/// Strides are undone by zeros between the outputs, which must not be most of the work.
+/// Each phase of the strides is a pass of its own, so there must not be many.
 pub fn suits_input_gradient(conv: &Conv) -> bool {
-    let Conv { windows, in_channels, out_channels, .. } = *conv;
-    let strides = windows.axes.iter().fold(1, |all: usize, axis| all.saturating_mul(axis.stride));
-    strides <= 4
-        && windows.axes.iter().all(|axis| axis.pad <= (axis.size - 1) * axis.dilation)
-        && is_applicable(&Conv { in_channels: out_channels, out_channels: in_channels, ..*conv })
+    let strides = conv.windows.axes.iter().fold(1, |all: usize, axis| all.saturating_mul(axis.stride));
+    strides <= 16 && is_applicable(&exchanged(conv))
 }
 
 pub fn forward<T: Real>(conv: &Conv, x: &[T], filter: Filter<T>, epilogue: Epilogue<T>, y: &mut [T]) -> Result {
-    convolve(conv, x, filter, group_stride(conv, &filter), epilogue, y)
+    let bundles = Bundles::of::<T>(conv);
+    let regrouped = bundles.regroup(x, conv.in_channels)?;
+    let image = Padded::for_windows(&bundles.conv, &regrouped)?;
+    let (pixels, taps) = bundles.patches(&image)?;
+    let sizes = conv.windows.axes.map(|axis| axis.size);
+    let weights = bundles.regroup_filter(filter, sizes, group_stride(conv, &filter))?;
+    let targets = Grid::line(conv.windows.output_pixels(), conv.out_channels as isize);
+    let patches = Patches { image: image.data(), start: 0, pixels, taps };
+    // SAFETY: a pixel's offset and a tap's lead to a vector of the padded image.
+    unsafe { bundles.convolve(&patches, &weights, epilogue, (0, &targets), y) }
 }
 
+/// Each [`Phase`] of the input is a convolution of the output's gradient, with stride one and its own taps.
 pub fn input_gradient<T: Real>(
     conv: &Conv,
     dy: &[T],
@@ -57,27 +62,46 @@ pub fn input_gradient<T: Real>(
     epilogue: Epilogue<T>,
     dx: &mut [T],
 ) -> Result {
-    let unstrided = unstrided(conv);
-    let Some((transposed, reversed)) = unstrided.as_forward(filter) else { unreachable!("its padding was checked") };
-    let reversed = Filter { output: filter.input, input: filter.output, ..reversed };
-    let mut spread;
-    let dy = if unstrided.windows.output_pixels() == conv.windows.output_pixels() {
-        dy
-    } else {
-        let mut axes = vec![copy::Axis { len: conv.out_channels, from: 1, to: 1 }];
-        let mut from = conv.out_channels;
-        let mut to = conv.out_channels;
-        for (axis, wider) in conv.windows.axes.iter().zip(&unstrided.windows.axes).rev() {
-            axes.push(copy::Axis { len: axis.output, from: from as isize, to: (to * axis.stride) as isize });
-            from *= axis.output;
-            to *= wider.output;
-        }
-        axes.push(copy::Axis { len: conv.windows.batch, from: from as isize, to: to as isize });
-        spread = Aligned::zeroed(conv.windows.batch * to)?;
-        copy::strided(&axes, dy, 0, &mut spread, 0);
-        &spread[..]
-    };
-    convolve(&transposed, dy, reversed, group_stride(conv, &filter), epilogue, dx)
+    let Windows { batch, axes } = conv.windows;
+    let bundles = Bundles::of::<T>(&exchanged(conv));
+    let phases = axes.each_ref().map(Phase::all);
+    let padding: [_; 3] = from_fn(|i| {
+        let paddings = phases[i].iter().map(|phase| phase.padding(&axes[i]));
+        paddings.fold((0, 0), |widest, padding| (widest.0.max(padding.0), widest.1.max(padding.1)))
+    });
+    let regrouped = bundles.regroup(dy, conv.out_channels)?;
+    let images = bundles.count * batch;
+    let dy = Padded::new(&regrouped, images, axes.map(|axis| axis.output), bundles.conv.in_channels, padding)?;
+    let (dx_image, dx_strides) = strides(axes.map(|axis| axis.input), conv.in_channels);
+    let offset = |position: [isize; 3], strides: [isize; 3]| (0..3).map(|i| position[i] * strides[i]).sum::<isize>();
+
+    let [depths, heights, widths] = &phases;
+    for phase in depths.iter().flat_map(|&d| heights.iter().flat_map(move |&h| widths.iter().map(move |&w| [d, h, w])))
+    {
+        let pixels = |images: (usize, isize), step: [isize; 3]| {
+            Grid::new([images].into_iter().chain((0..3).map(|i| (phase[i].inputs, step[i]))))
+        };
+        let taps = (0..3).map(|i| (phase[i].taps, -(phase[i].output_step as isize) * dy.strides[i]));
+        let patches = Patches {
+            image: dy.data(),
+            start: offset(from_fn(|i| phase[i].first_output + padding[i].0 as isize), dy.strides),
+            pixels: pixels((images, dy.image), dy.strides),
+            taps: offsets(&Grid::new(taps.chain([(bundles.inputs, bundles.lanes as isize)])))?,
+        };
+        let own_taps = Filter {
+            data: filter.data,
+            start: filter.start.wrapping_add_signed(offset(phase.map(|p| p.first_tap as isize), filter.taps)),
+            output: filter.input,
+            input: filter.output,
+            taps: from_fn(|i| phase[i].tap_step as isize * filter.taps[i]),
+        };
+        let weights = bundles.regroup_filter(own_taps, phase.map(|p| p.taps), group_stride(conv, &filter))?;
+        let first = offset(phase.map(|p| p.first_input as isize), dx_strides);
+        let targets = pixels((batch, dx_image), from_fn(|i| axes[i].stride as isize * dx_strides[i]));
+        // SAFETY: the padding covers what each phase reads.
+        unsafe { bundles.convolve(&patches, &weights, epilogue, (first, &targets), dx) }?;
+    }
+    Ok(())
 }
 
 /// The distance between the weights of one group and those of the next.
@@ -85,39 +109,13 @@ fn group_stride<T>(conv: &Conv, filter: &Filter<T>) -> isize {
     (conv.out_channels / conv.groups) as isize * filter.output
 }
 
-fn convolve<T: Real>(
-    conv: &Conv,
-    x: &[T],
-    filter: Filter<T>,
-    group_stride: isize,
-    epilogue: Epilogue<T>,
-    y: &mut [T],
-) -> Result {
-    let bundles = Bundles::of::<T>(conv);
-    let regrouped = bundles.regroup(x, conv.in_channels)?;
-    let image = Padded::for_windows(&bundles.conv, &regrouped)?;
-    let (pixels, taps) = bundles.patches(&image)?;
-    let weights = bundles.regroup_filter(filter, group_stride)?;
-    let count = conv.windows.output_pixels();
-    let y = Disjoint::new(y);
-    pool::try_for_each(count.div_ceil(PIXELS), |task| {
-        let first = task * PIXELS;
-        let mut rows = [0; PIXELS];
-        let rows = &mut rows[..PIXELS.min(count - first)];
-        // SAFETY: each task has its own pixels.
-        let y = unsafe { y.slice(first * conv.out_channels, rows.len() * conv.out_channels) };
-        let mut sums = Aligned::zeroed(rows.len() * bundles.outputs * bundles.lanes)?;
-        for (bundle, weights) in weights.chunks(weights.len() / bundles.count).enumerate() {
-            pixels.fill(bundle * count + first, rows);
-            sums.fill(T::zero());
-            // SAFETY: a pixel's offset and a tap's lead to a vector of the padded image.
-            unsafe { bundles.multiply(image.data(), rows, &taps, weights, &mut sums) };
-            bundles.ungroup(bundle, &sums, y);
-        }
-        let residual = epilogue.residual.map(|all| &all[first * conv.out_channels..][..y.len()]);
-        Epilogue { residual, ..epilogue }.apply_to_rows(conv.out_channels, y);
-        Ok(())
-    })
+/// The LHS of an implicit GEMM: a vector for each pixel and tap, at the sum of their offsets from `start`.
+struct Patches<'a, T> {
+    image: &'a [T],
+    start: isize,
+    /// Those of each bundle in turn.
+    pixels: Grid,
+    taps: Aligned<isize>,
 }
 
 pub fn weight_gradient<T: Real>(conv: &Conv, x: &[T], dy: &[T], dw: &mut [T]) -> Result {
@@ -147,7 +145,7 @@ pub fn weight_gradient<T: Real>(conv: &Conv, x: &[T], dy: &[T], dw: &mut [T]) ->
         Ok(())
     })?;
     for (bundle, sums) in sums.chunks(bundle_len).take(bundles.count).enumerate() {
-        bundles.ungroup(bundle, sums, dw);
+        bundles.ungroup(bundle, sums, dw.chunks_mut(conv.out_channels));
     }
     Ok(())
 }
@@ -173,6 +171,54 @@ impl Bundles {
         let windows = Windows { batch: count * conv.windows.batch, ..conv.windows };
         let regrouped = Conv { windows, in_channels: inputs * lanes, out_channels: outputs * lanes, groups: 1 };
         Self { count, lanes, groups: conv.groups, inputs, outputs, conv: regrouped }
+    }
+
+    /// Writes the product of the patches and regrouped weights, to the pixels of `y` at some offsets from a first.
+    ///
+    /// # Safety
+    /// The patches must lie within their image, and the targets apart.
+    unsafe fn convolve<T: Real>(
+        &self,
+        patches: &Patches<T>,
+        weights: &[T],
+        epilogue: Epilogue<T>,
+        (first_target, targets): (isize, &Grid),
+        y: &mut [T],
+    ) -> Result {
+        let count = targets.count();
+        let channels = self.groups * self.outputs;
+        let bundle_len = weights.len() / self.count;
+        let y = Disjoint::new(y);
+        pool::try_for_each(count.div_ceil(PIXELS), |task| {
+            let first = task * PIXELS;
+            let len = PIXELS.min(count - first);
+            let rows = &mut [0; PIXELS][..len];
+            let places = &mut [0; PIXELS][..len];
+            targets.fill(first, places);
+            let places = places.iter().map(|&place| (first_target + place) as usize);
+            // SAFETY: each task has its own pixels.
+            let pixel = |place: usize| unsafe { y.slice(place, channels) };
+            let mut sums = Aligned::zeroed(len * self.outputs * self.lanes)?;
+            for bundle in 0..self.count {
+                patches.pixels.fill(bundle * count + first, rows);
+                rows.iter_mut().for_each(|row| *row += patches.start);
+                if bundle > 0 {
+                    sums.fill(T::zero());
+                }
+                // A stride that is longer than a window leaves phases with no taps.
+                if bundle_len > 0 {
+                    let weights = &weights[bundle * bundle_len..][..bundle_len];
+                    // SAFETY: the caller's promise.
+                    unsafe { self.multiply(patches.image, rows, &patches.taps, weights, &mut sums) };
+                }
+                self.ungroup(bundle, &sums, places.clone().map(pixel));
+            }
+            for place in places {
+                let residual = epilogue.residual.map(|all| &all[place..][..channels]);
+                Epilogue { residual, ..epilogue }.apply_to_rows(channels, pixel(place));
+            }
+            Ok(())
+        })
     }
 
     /// The groups that a bundle has. The lanes past them hold anything, and their sums are dropped.
@@ -202,12 +248,12 @@ impl Bundles {
 
     /// Stores the sums of a bundle, as rows × outputs × lanes, in its columns of rows that have all the output
     /// channels.
-    fn ungroup<T: Real>(&self, bundle: usize, sums: &[T], out: &mut [T]) {
+    fn ungroup<'a, T: Real>(&self, bundle: usize, sums: &[T], rows: impl Iterator<Item = &'a mut [T]>) {
         let len = self.outputs * self.lanes;
         let width = self.filled_lanes(bundle) * self.outputs;
         let mut vectors = [T::zero(); SQUARE];
         let mut groups = [T::zero(); SQUARE];
-        dispatch!(level(), simd => for (row, out) in out.chunks_mut(self.groups * self.outputs).enumerate() {
+        dispatch!(level(), simd => for (row, out) in rows.enumerate() {
             let from = sums.get(row * len..row * len + MAX_LANES * self.lanes).unwrap_or_else(|| {
                 vectors[..len].copy_from_slice(&sums[row * len..][..len]);
                 &vectors
@@ -223,11 +269,11 @@ impl Bundles {
     }
 
     /// The weights as bundles × taps × inputs × outputs × lanes.
-    fn regroup_filter<T: Real>(&self, filter: Filter<T>, group_stride: isize) -> Result<Aligned<T>> {
-        let taps = self.conv.windows.axes.iter().zip(filter.taps).map(|(axis, stride)| (axis.size, stride));
+    fn regroup_filter<T: Real>(&self, filter: Filter<T>, sizes: [usize; 3], group_stride: isize) -> Result<Aligned<T>> {
+        let taps = sizes.into_iter().zip(filter.taps);
         let offsets = offsets(&Grid::new(taps.chain([(self.inputs, filter.input), (self.outputs, filter.output)])))?;
         let mut weights = Aligned::zeroed(self.count * offsets.len() * self.lanes)?;
-        for (bundle, weights) in weights.chunks_mut(offsets.len() * self.lanes).enumerate() {
+        for (bundle, weights) in weights.chunks_mut(offsets.len().max(1) * self.lanes).enumerate() {
             let filled = self.filled_lanes(bundle);
             for (vector, &offset) in weights.chunks_mut(self.lanes).zip(offsets.iter()) {
                 for (group, weight) in (bundle * self.lanes..).zip(&mut vector[..filled]) {
@@ -254,21 +300,50 @@ impl Bundles {
         let pitch = outputs * self.lanes;
         assert!(rhs.len() == steps.len() * pitch && sums.len() == rows.len() * pitch);
         pool::account(rows.len() * rhs.len());
-        dispatch!(level(), simd => for (rows, sums) in rows.chunks(MR).zip(sums.chunks_mut(MR * pitch)) {
+        // SAFETY: the caller's promise, and the assertion.
+        dispatch!(level(), simd => unsafe { self.multiply_with(simd, lhs, rows, steps, rhs, sums) });
+    }
+
+    /// # Safety
+    /// As for [`Self::multiply`], which checks the lengths.
+    #[inline(always)]
+    unsafe fn multiply_with<T: Real, S: Simd>(
+        &self,
+        simd: S,
+        lhs: &[T],
+        rows: &[isize],
+        steps: &[isize],
+        rhs: &[T],
+        sums: &mut [T],
+    ) {
+        let pitch = self.outputs * self.lanes;
+        for (rows, sums) in rows.chunks(MR).zip(sums.chunks_mut(MR * pitch)) {
             // A tile at an edge repeats its last row or column.
             let starts = from_fn(|row| lhs.as_ptr().wrapping_offset(rows[row.min(rows.len() - 1)]));
-            for first in (0..outputs).step_by(NR) {
-                let columns = from_fn(|column| rhs[(first + column).min(outputs - 1) * self.lanes..].as_ptr());
-                // SAFETY: the caller's promise, and the RHS has a vector for each step and column by the assertion.
-                let terms = unsafe { tile::<T, _>(simd, starts, steps, columns, pitch) };
-                for (row, terms) in terms.iter().enumerate().take(rows.len()) {
-                    for (column, &term) in (first..outputs).zip(terms) {
-                        let sum = &mut sums[row * pitch + column * self.lanes..];
-                        store_clipped::<T, _>(term + load_padded(simd, sum, 0), sum);
+            let mut first = 0;
+            macro_rules! add_tile {
+                ($columns:literal) => {{
+                    let columns = from_fn(|column| rhs[(first + column).min(self.outputs - 1) * self.lanes..].as_ptr());
+                    // SAFETY: the caller's promise.
+                    let terms = unsafe { tile::<T, _, $columns>(simd, starts, steps, columns, pitch) };
+                    for (row, terms) in terms.iter().enumerate().take(rows.len()) {
+                        for (column, &term) in (first..self.outputs).zip(terms) {
+                            let sum = &mut sums[row * pitch + column * self.lanes..];
+                            store_clipped::<T, _>(term + load_padded(simd, sum, 0), sum);
+                        }
                     }
+                    first += $columns;
+                }};
+            }
+            while first < self.outputs {
+                // AVX-512 has the registers for a wider tile.
+                if const { size_of::<S::f32s>() == 64 } && self.outputs - first > 2 {
+                    add_tile!(4)
+                } else {
+                    add_tile!(2)
                 }
             }
-        });
+        }
     }
 }
 
@@ -304,7 +379,7 @@ fn offsets(grid: &Grid) -> Result<Aligned<isize>> {
 /// # Safety
 /// There must be a vector at each step from each row, and at each column for each step, `rhs_step` apart.
 #[inline(always)]
-unsafe fn tile<T: Real, S: Simd>(
+unsafe fn tile<T: Real, S: Simd, const NR: usize>(
     simd: S,
     rows: [*const T; MR],
     steps: &[isize],
