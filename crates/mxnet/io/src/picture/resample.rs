@@ -73,6 +73,10 @@ pub trait Sample: Copy {
 
     /// The nearest value to a sum.
     fn from_sum(sum: Self::Sum) -> Self;
+
+    /// [`Resampling::apply`] for this type. A generic function would be compiled in the crate that calls it, which may
+    /// be optimised for size, and then does not vectorise.
+    fn resample(plan: &Resampling, source: &[Self], channels: usize, result: &mut [Self]) -> Result;
 }
 
 impl Sample for u8 {
@@ -82,6 +86,11 @@ impl Sample for u8 {
     fn from_sum(sum: f32) -> Self {
         // Adding 2^23 leaves the nearest integer in the low bits. Unlike a cast, it vectorises.
         (sum.clamp(0.0, 255.0) + 8_388_608.0).to_bits() as u8
+    }
+
+    #[inline(never)]
+    fn resample(plan: &Resampling, source: &[Self], channels: usize, result: &mut [Self]) -> Result {
+        plan.mix(source, channels, result)
     }
 }
 
@@ -93,6 +102,11 @@ macro_rules! real_samples {
             #[inline(always)]
             fn from_sum(sum: Self) -> Self {
                 sum
+            }
+
+            #[inline(never)]
+            fn resample(plan: &Resampling, source: &[Self], channels: usize, result: &mut [Self]) -> Result {
+                plan.mix(source, channels, result)
             }
         }
     )*};
@@ -165,8 +179,13 @@ impl Resampling {
         Self { width, ..self }
     }
 
-    /// Resizes one picture. Each new row is mixed from old rows, and then narrowed while it is in the cache.
+    /// Resizes one picture.
     pub fn apply<T: Sample>(&self, source: &[T], channels: usize, result: &mut [T]) -> Result {
+        T::resample(self, source, channels, result)
+    }
+
+    /// Each new row is mixed from old rows, and then narrowed while it is in the cache.
+    fn mix<T: Sample>(&self, source: &[T], channels: usize, result: &mut [T]) -> Result {
         let Taps { count, firsts, .. } = &self.columns;
         let start = firsts[0] * channels;
         let end = (firsts[firsts.len() - 1] + count) * channels;
