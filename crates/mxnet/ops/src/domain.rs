@@ -31,6 +31,11 @@ impl Domain {
         }
     }
 
+    /// The error for a value of a named parameter that lies outside.
+    pub fn refusal(self, name: &str, value: impl Display) -> Error {
+        Error::value(format_args!("{name} is {value}, but needs to be {self}"))
+    }
+
     /// The values of a named parameter as real numbers, without a gradient. NaN passes, so that it spreads as it does
     /// elsewhere.
     pub fn check_parameter(self, x: &Tensor, name: &'static str) -> Result<Tensor> {
@@ -41,7 +46,7 @@ impl Domain {
                 with_real!(inputs[0].dtype, T => {
                     let values = inputs[0].values::<T>();
                     if let Some(bad) = values.iter().find(|x| !x.is_nan() && !domain.contains(x.cast())) {
-                        return Err(Error::value(format_args!("{name} is {bad}, but needs to be {domain}")));
+                        return Err(domain.refusal(name, bad));
                     }
                     outputs[0].values().copy_from_slice(values);
                 });

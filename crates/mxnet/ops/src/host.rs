@@ -1,7 +1,7 @@
 //! Host steps whose kernel is a loop over a smaller function, such as one for each example of a batch.
 //!
-//! A GPU has kernels of its own for some steps, which it knows by name. Such a step has its settings as numbers in a last
-//! operand. `backends/gpu/src/kernels/steps.rs` leads to their meaning.
+//! A GPU has kernels of its own for some steps, which it knows by name. Such a step has its settings as numbers in a
+//! last operand. `backends/gpu/src/kernels/steps.rs` leads to their meaning.
 
 use std::array::from_fn;
 use std::fmt::{self, Debug};
@@ -25,6 +25,12 @@ impl<A: Debug, F> Debug for LoopBody<A, F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.attrs.fmt(f)
     }
+}
+
+/// Whether the call is lowered to run on the CPU, and not for a GPU or an exporter. It may then take a way that suits
+/// only the CPU, such as a host step in the place of tensor code.
+pub fn is_for_cpu() -> bool {
+    placement::current().is_cpu() && (!trace::is_active() || trace::keeps_composites())
 }
 
 /// Gives `I64` or `F64` values as they are, or the error that `word` makes of the first that lies outside a range. Each

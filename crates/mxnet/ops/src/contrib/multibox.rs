@@ -43,15 +43,18 @@ impl Operator for MultiBoxPrior {
             [-across, -down, across, down]
         });
         let reaches = Tensor::vector(&reaches.collect::<Vec<_>>())?;
-        let rows = Tensor::iota(height)?.along(0, 3)?;
-        let columns = Tensor::iota(width)?.along(1, 3)?;
-        let inputs = [&reaches, &Tensor::iota(reaches.size())?, &rows, &columns];
-        let corners = map_to(args[0].dtype(), inputs, |[reach, number, row, column]| {
-            let y = (row + offsets[0]) * steps[0] + reach;
-            let x = (column + offsets[1]) * steps[1] + reach * height as f64 / width as f64;
-            let corner = number.modulo(2.0).select(y, x);
-            if self.clip { corner.clamp(0.0, 1.0) } else { corner }
-        })?;
+        let is_y = Tensor::iota(reaches.size())?.map(|number| number.modulo(2_i64))?;
+        // Each coordinate follows from a row alone, or from a column.
+        let along = |axis: usize, len: usize| {
+            map_to(DType::F64, [&reaches, &Tensor::iota(len)?.along(axis, 3)?], |[reach, pixel]| {
+                let reach = if axis == 0 { reach } else { reach * height as f64 / width as f64 };
+                let corner = (pixel + offsets[axis]) * steps[axis] + reach;
+                if self.clip { corner.clamp(0.0, 1.0) } else { corner }
+            })?
+            .cast(args[0].dtype())
+        };
+        let inputs = [&along(0, height)?, &along(1, width)?, &is_y.cast(args[0].dtype())?];
+        let corners = map(inputs, |[y, x, is_y]| is_y.select(y, x))?;
         Ok(corners.reshape(&[1, corners.size() / 4, 4])?.into())
     }
 }

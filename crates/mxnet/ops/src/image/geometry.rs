@@ -3,13 +3,13 @@
 use std::fmt::Debug;
 
 use remx_io::picture::{Interpolation, Resampling, Sample, Size, Window, with_shorter_side};
+use remx_kernels::random::Stream;
 use remx_tensor::primitive::Distribution;
 
 use super::extent;
 use crate::family::NoAttrs;
 use crate::host::LoopBody;
 use crate::prelude::*;
-use crate::random::samplers::Stream;
 
 /// Resizes a picture, or each in a batch.
 #[derive(Attrs)]

@@ -3,6 +3,7 @@
 use remx_tensor::primitive::{Convolution as Form, Window};
 
 use super::window::{ImageLayout, per_axis, windows};
+use crate::host::is_for_cpu;
 use crate::prelude::*;
 
 /// Slides filters over images of one to three dimensions, and adds a bias to each output channel.
@@ -57,12 +58,43 @@ fn shape_of(
     [first].into_iter().chain((!last).then_some(channels)).chain(rest).chain(last.then_some(channels)).collect()
 }
 
+/// Whether a convolution is a few weighted sums of planes that lie apart, as a change of colour space is. The CPU's
+/// kernels would first move the channels last, and then fill few lanes with them.
+fn mixes_planes(x: &Tensor, filter: &Tensor, bias: Option<&Tensor>, form: &Form) -> bool {
+    let ([_, channels, lens @ ..], [filters @ 1..=8, inputs, taps @ ..]) = (x.shape(), filter.shape()) else {
+        return false;
+    };
+    let is_pointwise = form.windows.iter().all(|window| (window.size, window.stride, window.pad) == (1, 1, 0));
+    let fits = lens.len() == form.windows.len() && taps.len() == lens.len() && filter.size() == filters * inputs;
+    (is_pointwise && fits && form.groups == 1 && inputs == channels)
+        && (x.layout().is_row_major() && x.size() > 0 && lens.iter().product::<usize>() >= 256)
+        && (x.dtype() == x.dtype().real() && filter.dtype() == x.dtype())
+        && bias.is_none_or(|bias| bias.shape() == [*filters] && bias.dtype() == x.dtype())
+        && is_for_cpu()
+}
+
+fn mix_planes(x: &Tensor, filter: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+    let y = filter.flatten_from(1)?.matmul(&x.flatten_from(2)?)?.replace_axes(2..3, &x.shape()[2..])?;
+    match bias {
+        Some(bias) => y.add(&bias.along(1, y.rank())?),
+        None => Ok(y),
+    }
+}
+
 impl Operator for Convolution {
     fn lower(&self, args: &Args) -> Result<Outputs> {
         let form =
             Form { windows: windows(&self.kernel, &self.stride, &self.dilate, &self.pad)?, groups: self.num_group };
         let filter = args[1].move_axis(args[1].axis(ImageLayout::channel_axis(self.layout))?, 1)?;
-        Ok(ImageLayout::channels_second(self.layout, &args[0], |x| x.conv(&filter, args.get(2), &form))?.into())
+        let bias = args.get(2);
+        let convolve = |x: &Tensor| {
+            if mixes_planes(x, &filter, bias, &form) {
+                mix_planes(x, &filter, bias)
+            } else {
+                x.conv(&filter, bias, &form)
+            }
+        };
+        Ok(ImageLayout::channels_second(self.layout, &args[0], convolve)?.into())
     }
 
     fn infer(&self, facts: &mut Facts) -> Result {

@@ -35,9 +35,19 @@ struct CtcLoss {
     blank_label: Blank,
 }
 
-fn log_add(a: f64, b: f64) -> f64 {
-    let (low, high) = if a < b { (a, b) } else { (b, a) };
-    if low == f64::NEG_INFINITY { high } else { high + (low - high).exp().ln_1p() }
+/// The log-probability of what cannot happen.
+const NEVER: f64 = f64::NEG_INFINITY;
+
+/// The logarithm of the sum of three exponentials.
+fn log_sum([a, b, c]: [f64; 3]) -> f64 {
+    let ordered = |a: f64, b: f64| if a < b { (a, b) } else { (b, a) };
+    let (first, high) = ordered(a, b);
+    let (second, high) = ordered(c, high);
+    if first == NEVER && second == NEVER {
+        return high;
+    }
+    let share = |term: f64| if term == NEVER { 0.0 } else { (term - high).exp() };
+    high + (1.0 + share(first) + share(second)).ln()
 }
 
 /// The alignments of one sequence. Its states are the labels, with a blank before, between and after them.
@@ -65,16 +75,20 @@ impl Lattice<'_> {
         let states = self.states();
         let turned = |at: usize, len: usize| if backwards { len - 1 - at } else { at };
         let label = |state: usize| self.labels[turned(state, states) / 2];
-        let mut paths = fallible::filled(f64::NEG_INFINITY, self.steps * states)?;
+        let mut paths = fallible::filled(NEVER, self.steps * states)?;
         paths[..states.min(2)].fill(0.0);
         for step in 1..self.steps {
             let (before, now) = paths[(step - 1) * states..].split_at_mut(states);
             let score = |state| self.scores[self.position(turned(step - 1, self.steps), turned(state, states))];
+            // The paths through the last state, and through the one before that.
+            let [mut advancing, mut skipping] = [NEVER; 2];
             for (state, total) in now[..states].iter_mut().enumerate() {
                 // A blank may be left out only between two different labels.
                 let may_skip = state % 2 == 1 && state > 1 && label(state) != label(state - 2);
-                let sources = state.saturating_sub(1 + usize::from(may_skip))..=state;
-                *total = sources.map(|source| before[source] + score(source)).fold(*total, log_add);
+                let staying = before[state] + score(state);
+                *total = log_sum([staying, advancing, if may_skip { skipping } else { NEVER }]);
+                skipping = advancing;
+                advancing = staying;
             }
         }
         Ok(paths)
@@ -88,12 +102,15 @@ impl Lattice<'_> {
         }
         let forwards = self.paths(false)?;
         let states = self.states();
-        let position = |cell: usize| self.position(cell / states, cell % states);
-        let ends = forwards.len() - states.min(2)..forwards.len();
-        let total = ends.map(|cell| forwards[cell] + self.scores[position(cell)]).fold(f64::NEG_INFINITY, log_add);
+        let through =
+            |step: usize, state: usize| forwards[step * states + state] + self.scores[self.position(step, state)];
+        let ending = |back: usize| states.checked_sub(back).map_or(NEVER, |state| through(self.steps - 1, state));
+        let total = log_sum([ending(1), ending(2), NEVER]);
         if !slopes.is_empty() {
-            for (cell, (before, after)) in forwards.iter().zip(self.paths(true)?.iter().rev()).enumerate() {
-                slopes[position(cell)] -= (before + self.scores[position(cell)] + after - total).exp();
+            for (step, backwards) in self.paths(true)?.rchunks(states).enumerate() {
+                for (state, after) in backwards.iter().rev().enumerate() {
+                    slopes[self.position(step, state)] -= (through(step, state) + after - total).exp();
+                }
             }
         }
         Ok(-total)

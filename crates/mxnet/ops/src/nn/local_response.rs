@@ -1,5 +1,8 @@
 //! Local response normalisation, which damps each channel by the activity of its neighbours.
 
+use remx_kernels::local_response as kernels;
+
+use crate::host::is_for_cpu;
 use crate::prelude::*;
 
 /// Local response normalisation: `x / (knorm + alpha * m) ** beta`, where `m` is the mean square of nearby channels.
@@ -26,6 +29,9 @@ impl Operator for LocalResponse {
         super::normalization::check_image(x)?;
         let reach = x.shape()[1].min(self.nsize / 2);
         let weight = self.alpha / self.nsize as f64;
+        if self.beta == 0.75 && x.dtype() == DType::F32 && x.size() > 0 && !x.requires_grad() && is_for_cpu() {
+            return Ok(self.in_one_pass(x, reach, weight)?.into());
+        }
         let sums = window_sums(&x.to_real()?.map(|x| x.square())?, reach)?;
         Ok(x.zip(&sums, |x, sum| self.damped(x, self.knorm + sum * weight))?.into())
     }
@@ -36,16 +42,38 @@ impl Operator for LocalResponse {
 }
 
 impl LocalResponse {
+    /// The result from the CPU's kernel, which has no gradient.
+    fn in_one_pass(&self, x: &Tensor, reach: usize, weight: f64) -> Result<Tensor> {
+        let axis = stored_channel_axis(x);
+        let stored = x.move_axis(1, axis)?;
+        let kernel = kernels::LocalResponse {
+            channels: x.shape()[1],
+            stride: stored.shape()[axis + 1..].iter().product(),
+            reach,
+            constant: self.knorm as f32,
+            weight: weight as f32,
+        };
+        let outputs = [(DType::F32, stored.shape())];
+        let y = Tensor::host("local_response", kernel, &[&stored], &outputs, |kernel, inputs, outputs| {
+            Ok(kernel.forward(inputs[0].values(), outputs[0].values())?)
+        })?;
+        y[0].move_axis(axis, 1)
+    }
+
     fn damped<'p>(&self, x: Expr<'p>, base: Expr<'p>) -> Expr<'p> {
         // Nearly every network has this power, and two square roots take a fraction of the time of any other.
         if self.beta == 0.75 { x / (base.sqrt() * base.sqrt().sqrt()) } else { x * base.pow(-self.beta) }
     }
 }
 
+/// The channels stay where they are in memory: outermost in an example, or innermost.
+fn stored_channel_axis(x: &Tensor) -> usize {
+    if x.layout().is_row_major() { 1 } else { x.rank() - 1 }
+}
+
 /// The sum of the channels within `reach` of each. It is its own transpose, and so its own gradient.
 fn window_sums(x: &Tensor, reach: usize) -> Result<Tensor> {
-    // The channels stay where they are in memory: outermost in an example, or innermost.
-    let axis = if x.layout().is_row_major() { 1 } else { x.rank() - 1 };
+    let axis = stored_channel_axis(x);
     let stored = x.detach().move_axis(1, axis)?;
     let margin = stored.narrow(axis, 0, reach)?.full_like(0_i64)?;
     let padded = Tensor::concat(&[margin.clone(), stored, margin], axis)?;

@@ -3,6 +3,7 @@
 use remx_tensor::primitive::Window;
 
 use super::window::{ImageLayout, places, windows, zero_padded};
+use crate::host::is_for_cpu;
 use crate::prelude::*;
 
 #[derive(Choice, Clone, Copy, PartialEq)]
@@ -121,6 +122,9 @@ impl Pooling {
             PoolType::Max if axes().zip(&lens).any(|((len, window), &count)| misses(len, window, count)) => {
                 x.pool(Reducer::Max, &windows, &lens)?.map(|y| y.max(f64::from(f32::MIN)))
             }
+            PoolType::Max if overlap_widely(&windows) && !x.requires_grad() && is_for_cpu() => {
+                max_by_axes(x, &windows, &lens)
+            }
             PoolType::Max => x.pool(Reducer::Max, &windows, &lens),
             PoolType::Sum => sum(x),
             PoolType::Lp => self.norm(x, sum),
@@ -134,6 +138,18 @@ impl Pooling {
             }
         }
     }
+}
+
+/// Whether a pass for each axis reads less than half of what one pass over whole windows does, as in a pyramid's 5 × 5
+/// to 13 × 13 windows with stride one.
+fn overlap_widely(windows: &[Window]) -> bool {
+    matches!(windows, [down, across] if down.size.min(across.size) >= 5 && down.stride == 1)
+}
+
+fn max_by_axes(x: &Tensor, windows: &[Window], lens: &[usize]) -> Result<Tensor> {
+    const NONE: Window = Window { size: 1, stride: 1, dilation: 1, pad: 0 };
+    let rows = x.pool(Reducer::Max, &[NONE, windows[1]], &[x.shape()[2], lens[1]])?;
+    rows.pool(Reducer::Max, &[windows[0], NONE], lens)
 }
 
 impl Operator for Pooling {

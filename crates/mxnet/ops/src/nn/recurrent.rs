@@ -9,6 +9,7 @@ use remx_kernels::recurrent;
 use remx_tensor::ir::composite::{Gates, RnnCell};
 
 use super::dropout::dropout;
+use crate::host::is_for_cpu;
 use crate::prelude::*;
 
 #[derive(Choice, Clone, Copy, PartialEq)]
@@ -209,8 +210,7 @@ impl Rnn {
         let clips = self.lstm_state_clip_min.is_some() || self.lstm_state_clip_max.is_some();
         let is_plain = weights.projection.is_none() && !clips && of_inputs.dtype() == DType::F32;
         let mut operands = [of_inputs, &weights.state, &weights.state_bias].into_iter().chain(states);
-        let is_for_cpu = placement::current().is_cpu() && (!trace::is_active() || trace::keeps_composites());
-        is_small && is_plain && is_for_cpu && !operands.any(Tensor::requires_grad)
+        is_small && is_plain && is_for_cpu() && !operands.any(Tensor::requires_grad)
     }
 
     /// [`Self::sweep`] as a host step, from the projections of the inputs. It has no gradient.

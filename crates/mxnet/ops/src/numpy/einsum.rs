@@ -6,6 +6,7 @@ use super::diagonal::diagonal;
 use super::products::multiply;
 use super::promotion::{infer_meeting, together};
 use super::reduce::without;
+use crate::host::is_for_cpu;
 use crate::prelude::*;
 
 /// A letter, or a negative number that counts back from the end of an ellipsis.
@@ -84,7 +85,15 @@ impl Factor {
         };
         let left = matrices(&a, [&batch, &rows, &summed])?;
         let right = matrices(&b, [&batch, &summed, &columns])?;
-        let product = if summed.is_empty() { left.mul(&right)? } else { multiply(&left, &right)? };
+        let product = match *left.shape() {
+            _ if summed.is_empty() => left.mul(&right)?,
+            // Many short dot products cost less as one reduction than as a GEMM each.
+            [count, 1, 1..64] if columns.is_empty() && is_for_cpu() => {
+                let [sums] = sum_many([&left, &right.swap_axes(1, 2)?], &[count, 1, 1], |[a, b]| [a * b])?;
+                sums.cast(left.dtype())?
+            }
+            _ => multiply(&left, &right)?,
+        };
         let labels: List<_> = [batch, rows, columns].concat().into();
         Ok(Self { x: product.reshape(&labels.iter().map(|label| lens[label]).collect::<Shape>())?, labels })
     }

@@ -1,12 +1,12 @@
 //! Samplers whose parameters are each a number or an array. A gradient reaches those of the continuous ones.
 
+use remx_kernels::random::Stream;
 use remx_tensor::operator::Attribute;
 use remx_tensor::primitive::Distribution;
 
 use crate::domain::Domain;
 use crate::prelude::*;
-use crate::random::gamma;
-use crate::random::samplers::{self, Stream};
+use crate::random::{gamma, samplers};
 
 /// Makes samples of a type and a shape from the parameters.
 type Draw = fn(DType, &[usize], &[Tensor]) -> Result<Tensor>;
@@ -124,7 +124,7 @@ fn shifted(noise: &Tensor, parameters: &[Tensor]) -> Result<Tensor> {
 
 /// A function of noise that is uniform between 0 and 1, and never either.
 fn from_uniform(shape: &[usize], f: for<'p> fn(Expr<'p>) -> Expr<'p>) -> Result<Tensor> {
-    samplers::each("sample_open_uniform", shape, [], |stream, []| stream.uniform())?.map(f)
+    samplers::open_uniform(shape)?.map(f)
 }
 
 samplers! {
@@ -163,7 +163,7 @@ samplers! {
         |dtype, shape, given| samplers::exponential(dtype, shape)?.zip(&given[0], |e, a| (e / a).expm1());
     /// Samples from 0 to 1 whose density is `a · x^(a - 1)`.
     _npi_powerd (input1: a Positive) =
-        |_, shape, given| from_uniform(shape, |u| u)?.zip(&given[0], |u, a| u.pow(1.0 / a));
+        |_, shape, given| samplers::open_uniform(shape)?.zip(&given[0], |u, a| u.pow(1.0 / a));
 }
 
 #[derive(Attrs)]
@@ -183,7 +183,7 @@ struct Chance {
 }
 
 fn below(shape: &[usize], probability: &Tensor) -> Result<Tensor> {
-    map_to(DType::Bool, [&from_uniform(shape, |u| u)?, &probability.detach()], |[u, probability]| u.lt(probability))
+    map_to(DType::Bool, [&samplers::open_uniform(shape)?, &probability.detach()], |[u, probability]| u.lt(probability))
 }
 
 member!(

@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 
+use remx_kernels::random::Stream;
+
 use super::distributions::requested_shape;
-use super::samplers::{Stream, categorical, integers, permutation};
+use super::samplers::{categorical, integers, permutation};
 use crate::prelude::*;
 use crate::tensor::creation::is_open;
 use crate::tensor::ordering::positions_as;

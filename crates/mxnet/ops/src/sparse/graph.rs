@@ -33,7 +33,9 @@ fn edges_to(parts: &Sparse, rows: impl Iterator<Item = usize>, vertices: &[usize
     let mut positions = HashMap::new();
     fallible::reserve_entries(&mut positions, vertices.len())?;
     positions.extend(vertices.iter().map(|&vertex| vertex as i64).zip(0..));
-    Selection::of(parts, rows, |vertex| positions.get(&vertex).copied())
+    let columns = parts.index_list();
+    let edge = |at: usize| Some((*positions.get(&columns[at])?, at));
+    Selection::new(rows.map(|row| parts.row(row).filter_map(edge)))
 }
 
 /// Square matrices with new numbers for the edges; then, if asked for, the same with the old numbers.

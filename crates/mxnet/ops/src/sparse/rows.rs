@@ -1,5 +1,7 @@
 //! Choosing and joining the rows of sparse arrays.
 
+use std::ops::Range;
+
 use crate::prelude::*;
 
 /// A CSR matrix that is put together from elements of another.
@@ -24,15 +26,31 @@ impl Selection {
         Ok(new)
     }
 
-    /// Some rows of a checked matrix, with the elements that `renumber` gives a column.
-    pub fn of(
-        parts: &Sparse,
-        rows: impl Iterator<Item = usize>,
-        renumber: impl Fn(i64) -> Option<i64>,
-    ) -> Result<Self> {
+    /// Some rows of a checked matrix, with the elements in a range of columns, which are numbered from its start.
+    pub fn of(parts: &Sparse, rows: impl Iterator<Item = usize>, wanted: Range<i64>) -> Result<Self> {
         let columns = parts.index_list();
-        let renumber = &renumber;
-        Self::new(rows.map(|row| parts.row(row).filter_map(move |at| Some((renumber(columns[at])?, at)))))
+        let is_sorted = parts.check()?;
+        let mut new = Self { starts: vec![0], columns: Vec::new(), sources: Vec::new() };
+        for row in rows {
+            let mut own = parts.row(row);
+            if is_sorted && wanted != (0..parts.shape[1] as i64) {
+                let first_from = |bound| own.start + columns[own.clone()].partition_point(|&column| column < bound);
+                own = first_from(wanted.start)..first_from(wanted.end);
+            }
+            fallible::reserve(&mut new.columns, own.len())?;
+            fallible::reserve(&mut new.sources, own.len())?;
+            if is_sorted {
+                new.columns.extend(columns[own.clone()].iter().map(|column| column - wanted.start));
+                new.sources.extend(own.start as i64..own.end as i64);
+            } else {
+                for at in own.filter(|&at| wanted.contains(&columns[at])) {
+                    new.columns.push(columns[at] - wanted.start);
+                    new.sources.push(at as i64);
+                }
+            }
+            fallible::push(&mut new.starts, new.columns.len() as i64)?;
+        }
+        Ok(new)
     }
 
     /// The matrix of a shape with at least the chosen rows, and with the values that the elements have in the source.
@@ -64,9 +82,8 @@ pub fn slice(x: &Tensor, slices: &[Slice]) -> Result<Option<Tensor>> {
         return Ok(None);
     }
     let [rows, columns] = [0, 1].map(|axis| slices.get(axis).copied().unwrap_or(Slice::range(0, x.shape()[axis])));
-    let renumber = |column| Some(column - columns.start as i64).filter(|at| (0..columns.len as i64).contains(at));
-    parts.check()?;
-    Selection::of(parts, (rows.start..).take(rows.len), renumber)?.matrix(parts, [rows.len, columns.len]).map(Some)
+    let wanted = columns.start as i64..(columns.start + columns.len) as i64;
+    Selection::of(parts, (rows.start..).take(rows.len), wanted)?.matrix(parts, [rows.len, columns.len]).map(Some)
 }
 
 /// The rows with some numbers, if this is a CSR matrix and the numbers are a vector.
@@ -76,7 +93,7 @@ pub fn take(x: &Tensor, indices: &Tensor, bounds: Bounds) -> Result<Option<Tenso
         return Ok(None);
     }
     let rows = parts.check().and_then(|_| parts.rows_named(indices, bounds))?;
-    Selection::of(parts, rows.iter().map(|&row| row as usize), Some)?
+    Selection::of(parts, rows.iter().map(|&row| row as usize), 0..x.shape()[1] as i64)?
         .matrix(parts, [rows.len(), x.shape()[1]])
         .map(Some)
 }

@@ -1,5 +1,7 @@
 //! Pointwise functions and sums over the stored values alone, for the operators that take any storage.
 
+use remx_kernels::merge::{Lists, Union};
+
 use crate::prelude::*;
 
 /// A function of two elements.
@@ -44,14 +46,47 @@ impl Places {
         }
         let fits = || broadcast_shapes(a.shape(), b.shape()).is_ok_and(|shape| *shape == *a.shape());
         let pattern = match (self, a.sparse(), b.sparse()) {
-            (Self::Either | Self::Both, Some(a), Some(b)) if a.storage() == b.storage() => {
-                a.sorted()?.joint_pattern(&b.sorted()?, self == Self::Either)?
+            (Self::Either, Some(a), Some(b)) if a.storage() == b.storage() => {
+                return zip_union(&a.sorted()?, &b.sorted()?, f).map(Some);
+            }
+            (Self::Both, Some(a), Some(b)) if a.storage() == b.storage() => {
+                a.sorted()?.joint_pattern(&b.sorted()?, false)?
             }
             (Self::Both, Some(only), None) | (Self::Both, None, Some(only)) => only.sorted()?,
             (Self::FirstIfCsr, Some(first), None) if first.storage() == Storage::Csr && fits() => first.sorted()?,
             _ => return Ok(None),
         };
         zip_at(&pattern, &a.detach(), &b.detach(), f).map(Some)
+    }
+}
+
+/// The function wherever either stores something. They have one kind and shape, and are sorted.
+fn zip_union(a: &Sparse, b: &Sparse, f: Function) -> Result<Tensor> {
+    if a.starts() == b.starts() && a.index_list() == b.index_list() {
+        return a.with_values(&a.values.zip(&b.values, f)?);
+    }
+    let is_csr = a.storage() == Storage::Csr;
+    let ends = [a, b].map(|parts| [0, parts.indices.size() as i64]);
+    let union = Union::of(
+        Lists { starts: if is_csr { a.starts() } else { &ends[0] }, indices: a.index_list() },
+        Lists { starts: if is_csr { b.starts() } else { &ends[1] }, indices: b.index_list() },
+    )?;
+    let indices = Tensor::vector(union.indices())?;
+    let zeros = || Tensor::zeros(a.values.dtype(), &[indices.shape(), &a.values.shape()[1..]].concat());
+    let put = |mut into: Tensor, side: usize, combine| -> Result<Tensor> {
+        let places = Tensor::vector::<i64>(&union.places[side])?;
+        into.put(0..1, &places, &[a, b][side].values, Bounds::Clip, combine).map(|()| into)
+    };
+    let first = put(zeros()?, 0, Combine::Replace)?;
+    let values = if program_of::<2, 1>(|[a, b]| [f(a, b)]) == program_of::<2, 1>(|[a, b]| [a + b]) {
+        put(first, 1, Combine::Add)?
+    } else {
+        first.zip(&put(zeros()?, 1, Combine::Replace)?, f)?
+    };
+    if is_csr {
+        Tensor::csr(&a.shape, &Tensor::vector::<i64>(&union.starts)?, &indices, &values)
+    } else {
+        Tensor::row_sparse(&a.shape, &indices, &values)
     }
 }
 

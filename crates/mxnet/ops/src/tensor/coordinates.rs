@@ -108,8 +108,11 @@ fn unravel(lens: &[i64], positions: &[i64], coordinates: &mut [i64]) -> Result {
     for (at, &position) in positions.iter().enumerate() {
         let mut rest = position;
         for (axis, &len) in lens.iter().enumerate().rev() {
-            (coordinates[axis * positions.len() + at], rest) =
-                if len < 0 { (rest, 0) } else { (rest % len, rest / len) };
+            // What is left for the outermost axis needs no division.
+            (coordinates[axis * positions.len() + at], rest) = match len {
+                _ if len < 0 || axis == 0 && rest < len => (rest, 0),
+                _ => (rest % len, rest / len),
+            };
         }
         if position < 0 || rest > 0 {
             return Err(out_of_range(position, lens));

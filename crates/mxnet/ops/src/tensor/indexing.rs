@@ -2,6 +2,7 @@
 
 use super::reshape::at_least_vector;
 use crate::family::NoAttrs;
+use crate::host::is_for_cpu;
 use crate::prelude::*;
 use crate::sparse;
 
@@ -185,6 +186,14 @@ struct OneHot {
 impl Operator for OneHot {
     fn lower(&self, args: &Args) -> Result<Outputs> {
         let indices = args[0].detach().cast(DType::I64)?.expand_dims(args[0].rank())?;
+        if self.depth > 0 && indices.size() > 0 && is_for_cpu() {
+            // The CPU fills an array, and then changes a few elements, faster than it compares each with an index.
+            let is_inside = map_to(DType::Bool, [&indices], |[index]| index.ge(0_i64) * index.lt(self.depth as i64))?;
+            let values = map_to(self.dtype, [&is_inside], |[inside]| inside.select(self.on_value, self.off_value))?;
+            let mut vectors = Tensor::full(self.dtype, &[args[0].shape(), &[self.depth]].concat(), self.off_value)?;
+            vectors.put_along(args[0].rank(), &indices, &values, Bounds::Clip, Combine::Replace)?;
+            return Ok(vectors.into());
+        }
         let marks = map_to(DType::Bool, [&indices, &Tensor::iota(self.depth)?], |[index, at]| index.eq(at))?;
         Ok(map_to(self.dtype, [&marks], |[mark]| mark.select(self.on_value, self.off_value))?.into())
     }
