@@ -124,6 +124,9 @@ CASES.update(
     # Indexing
     take_last_axis=lambda: call(nd.take, normal(500, 2000), whole(2000, 1000), axis=1),
     take_backward=lambda: trained(nd.take, normal(20_000, 64), whole(20_000, 20_000)),
+    pick=lambda: call(nd.pick, normal(100_000, 10), whole(10, 100_000)),
+    one_hot_wide=lambda: call(nd.one_hot, whole(10_000, 128), 10_000),
+    one_hot_narrow=lambda: call(nd.one_hot, whole(3, 200_000), 3),
     gather_nd=lambda: call(nd.gather_nd, normal(1000, 1000), whole(1000, 2, 300_000)),
     scatter_nd=lambda: call(nd.scatter_nd, normal(300_000), whole(1000, 2, 300_000), shape=(1000, 1000)),
     boolean_mask=lambda: call(nd.contrib.boolean_mask, normal(100_000, 8), whole(2, 100_000)),
@@ -141,6 +144,7 @@ CASES.update(
     sum_odd_axes=lambda: call(nd.sum, normal(31, 33, 35, 37), axis=(0, 2)),
     sum_short_rows=lambda: call(nd.sum, normal(400_000, 3), axis=1),
     cumsum_first_axis=lambda: call(nd.cumsum, normal(1000, 1000), axis=0),
+    cumsum_int32=lambda: call(nd.cumsum, whole(9, 500_000, dtype="int32")),
     softmax_channels=lambda: call(nd.softmax, normal(1, 21, 200, 200), axis=1),
     histogram=lambda: call(nd.histogram, normal(500_000), bins=100, range=(-3, 3)),
     # Pointwise
@@ -154,8 +158,15 @@ CASES.update(
     softrelu=lambda: call(nd.Activation, normal(1_000_000), "softrelu"),
     elu=lambda: call(nd.LeakyReLU, normal(1_000_000), act_type="elu"),
     modulo=lambda: (lambda x: lambda: x % 7)(whole(1000, 1_000_000)),
+    leaky=lambda: call(nd.LeakyReLU, normal(1_000_000)),
+    exp_float64=lambda: call(nd.exp, normal(200_000, dtype="float64")),
+    divide_int32=lambda: (lambda x: lambda: x / 7)(whole(100, 500_000, dtype="int32")),
+    bitwise_xor=lambda: call(mx.np.bitwise_xor, *as_numpy(*[whole(100, 500_000, dtype="int32")] * 2)),
+    logical_not=lambda: call(mx.np.logical_not, as_numpy(normal(1_000_000))[0] > 0),
     add_uint8=lambda: (lambda x: lambda: x + x)(whole(100, 4_000_000, dtype="uint8")),
     add_float16=lambda: (lambda x: lambda: x + x)(normal(1_000_000, dtype="float16")),
+    cast_to_int32=lambda: call(whole(256, 1_000_000).astype, "int32"),
+    cast_from_float16=lambda: call(normal(500_000, dtype="float16").astype, "float32"),
     cast_to_uint8=lambda: call(whole(256, 2_000_000).astype, "uint8"),
     # Products and factorisations
     dot_float64=lambda: call(nd.dot, normal(400, 400, dtype="float64"), normal(400, 400, dtype="float64")),
@@ -169,6 +180,7 @@ CASES.update(
     dot_vector_matrix=lambda: call(nd.dot, normal(2000), normal(2000, 2000)),
     dot_points=lambda: call(nd.dot, normal(300_000, 3), normal(3, 3)),
     einsum_attention=lambda: call(mx.np.einsum, "bhid,bhjd->bhij", *as_numpy(*[normal(2, 4, 64, 32)] * 2)),
+    einsum_short_dots=lambda: call(mx.np.einsum, "ij,ij->i", *as_numpy(*[normal(50_000, 8)] * 2)),
     cholesky_tiny=lambda: call(nd.linalg.potrf, positive_definite(5000, 4, 4)),
     inverse=lambda: call(nd.linalg.inverse, positive_definite(300, 300)),
     determinant_tiny=lambda: call(nd.linalg.det, positive_definite(5000, 3, 3)),
@@ -185,11 +197,13 @@ CASES.update(
     convolution_grouped_strided=lambda: convolution(
         (2, 256, 28, 28), (256, 8, 3, 3), run=trained, pad=(1, 1), stride=(2, 2), num_group=32),
     convolution_one_channel=lambda: convolution((1, 1, 512, 512), (1, 1, 7, 7), pad=(3, 3)),
+    convolution_colour_space=lambda: convolution((4, 3, 224, 224), (3, 3, 1, 1)),
     convolution_blur_rgb=lambda: convolution((1, 3, 256, 256), (3, 1, 11, 11), num_group=3),
     convolution_atrous=lambda: convolution((1, 256, 33, 33), (64, 256, 3, 3), pad=(24, 24), dilate=(24, 24)),
     convolution_atrous_training=lambda: convolution(
         (2, 128, 33, 33), (128, 128, 3, 3), run=trained, pad=(18, 18), dilate=(18, 18)),
     pooling_one_channel=lambda: call(nd.Pooling, normal(8, 1, 256, 256), (3, 3), pad=(1, 1)),
+    pooling_pyramid=lambda: call(nd.Pooling, normal(1, 256, 20, 20), (13, 13), pad=(6, 6)),
     pooling_over_time=lambda: trained(nd.Pooling, normal(32, 100, 200), kernel=(200,)),
     adaptive_pooling=lambda: call(nd.contrib.AdaptiveAvgPooling2D, normal(1, 256, 60, 60), output_size=7),
     local_response=lambda: call(nd.LRN, normal(2, 96, 55, 55), nsize=5),
@@ -201,6 +215,7 @@ CASES.update(
     deformable=lambda: call(nd.contrib.DeformableConvolution, normal(1, 32, 32, 32), normal(1, 18, 32, 32),
                             normal(32, 32, 3, 3), kernel=(3, 3), pad=(1, 1), num_filter=32, no_bias=True),
     roi_pooling=lambda: call(nd.ROIPooling, normal(1, 64, 38, 50), regions(100), (7, 7), 1.0),
+    multibox_prior=lambda: call(nd.contrib.MultiBoxPrior, normal(1, 3, 64, 64), sizes=(0.2, 0.3), ratios=(1, 2, 0.5)),
     box_nms=lambda: call(nd.contrib.box_nms, nd.array(np.hstack([rng.rand(2000, 2), boxes(2000)])), 0.5),
     # Sparse
     sparse_dot=lambda: call(nd.sparse.dot, sparse_rows(2000, 20_000, 50), normal(20_000, 32)),
@@ -208,11 +223,15 @@ CASES.update(
     sparse_from_dense=lambda: call((normal(1000, 1000) > 2).tostype, "csr"),
     sparse_sum_of_rows=lambda: call(
         nd.elemwise_add, *[(normal(50_000, 32) * (normal(50_000, 1) > 1)).tostype("row_sparse") for _ in range(2)]),
+    sparse_sum_of_csr=lambda: call(nd.elemwise_add, *[sparse_rows(2000, 20_000, 50) for _ in range(2)]),
     sparse_row_slice=lambda: (lambda a: lambda: a[5000:5100])(sparse_rows(20_000, 20_000, 50)),
     # Random numbers
     random_normal=lambda: call(nd.random.normal, shape=500_000),
     random_poisson=lambda: call(nd.random.poisson, 4.0, shape=100_000),
     random_integers=lambda: call(nd.random.randint, 0, 1000, shape=500_000),
+    random_gamma=lambda: call(nd.random.gamma, 2.0, shape=50_000),
+    random_classes=lambda: call(nd.random.multinomial, nd.softmax(normal(64, 5000))),
+    random_counts=lambda: call(mx.np.random.multinomial, 20, [0.1] * 10, 5000),
     random_choice=lambda: call(mx.np.random.choice, 100_000, 10, False),
     random_shuffle=lambda: call(nd.random.shuffle, normal(200_000)),
     # Pictures
