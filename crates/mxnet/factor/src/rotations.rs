@@ -67,9 +67,11 @@ pub fn is_negligible(element: f64, before: f64, after: f64) -> bool {
     element.abs() <= f64::EPSILON * (before.abs() + after.abs()) + TINY
 }
 
-/// Runs sweeps until `e`, the band beside the diagonal `d`, is gone. Each is given the last block that has not split,
-/// with the index of its first row.
-pub fn diagonalize(d: &mut [f64], e: &mut [f64], sweep: &mut dyn FnMut(usize, &mut [f64], &mut [f64])) -> Result {
+/// Takes the index of a block's first row, its diagonal, and the band beside that.
+type Sweep<'a> = dyn FnMut(usize, &mut [f64], &mut [f64]) + 'a;
+
+/// Runs sweeps until `e`, the band beside the diagonal `d`, is gone. Each is given the last block that has not split.
+pub fn diagonalize(d: &mut [f64], e: &mut [f64], sweep: &mut Sweep) -> Result {
     let mut sweeps_left = MAX_SWEEPS * d.len();
     let mut end = d.len();
     while end > 1 {

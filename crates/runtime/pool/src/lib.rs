@@ -218,7 +218,7 @@ fn forget_pool_after_fork() {
 mod tests {
     use std::panic;
     use std::sync::Barrier;
-    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
     use std::time::Duration;
 
     use super::*;

@@ -51,14 +51,3 @@ fn raise(y: &mut [u8], x: &[u8], flip: u8) {
         *y = larger(*y, x);
     }
 }
-
-/// `value as i64 as u8` for each value, in a form that vectorises.
-pub fn truncate(values: &[f32], bytes: &mut [u8]) {
-    vectorized!(for (byte, &value) in bytes.iter_mut().zip(values) {
-        // A float beyond `i32` is a multiple of 256, until `i64` saturates.
-        let beyond = if value >= i64::MAX as f32 { -1.0 } else { 0.0 };
-        let small = if value.abs() < i32::MAX as f32 { value } else { beyond };
-        // SAFETY: it is finite, and within `i32`.
-        *byte = unsafe { small.to_int_unchecked::<i32>() } as u8;
-    });
-}

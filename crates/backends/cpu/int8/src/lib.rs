@@ -20,7 +20,7 @@ mod tests;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-pub use bytes::{max_pool, truncate};
+pub use bytes::max_pool;
 pub use epilogue::{Kind, Step, Values};
 pub use pack::Packed;
 use remx_kernels::conv::Conv;

@@ -49,9 +49,7 @@ impl Places {
             (Self::Either, Some(a), Some(b)) if a.storage() == b.storage() => {
                 return zip_union(&a.sorted()?, &b.sorted()?, f).map(Some);
             }
-            (Self::Both, Some(a), Some(b)) if a.storage() == b.storage() => {
-                a.sorted()?.joint_pattern(&b.sorted()?, false)?
-            }
+            (Self::Both, Some(a), Some(b)) if a.storage() == b.storage() => a.sorted()?.joint_pattern(&b.sorted()?)?,
             (Self::Both, Some(only), None) | (Self::Both, None, Some(only)) => only.sorted()?,
             (Self::FirstIfCsr, Some(first), None) if first.storage() == Storage::Csr && fits() => first.sorted()?,
             _ => return Ok(None),

@@ -18,7 +18,7 @@ operators! {
     RandomNormalLike "x:shape -> dtype|x" Normal Impure = Normal::lower;
     RandomUniform "-> dtype|float32" Uniform Impure = Uniform::lower;
     RandomUniformLike "x:shape -> dtype|x" Uniform Impure = Uniform::lower;
-    Range "start:value limit:value delta:value -> start" Range = |own, call| range(own, call);
+    Range "start:value limit:value delta:value -> start" Range = range;
     Trilu "x k?:fixed -> x" Trilu = Trilu::lower;
 }
 

@@ -92,18 +92,15 @@ fn radix_sorted(mut words: Vec<u64>, first: u32, bits: u32) -> Result<Vec<u64>> 
     Ok(words)
 }
 
-/// The keys that are in `either` of two rising lists, or else in both.
-pub fn merged(mut a: &[i64], mut b: &[i64], either: bool) -> Result<Vec<i64>> {
-    let mut keys = fallible::with_capacity(if either { a.len() + b.len() } else { a.len().min(b.len()) })?;
+/// The keys that are in both of two rising lists.
+pub fn common(mut a: &[i64], mut b: &[i64]) -> Result<Vec<i64>> {
+    let mut keys = fallible::with_capacity(a.len().min(b.len()))?;
     while let (Some(&of_a), Some(&of_b)) = (a.first(), b.first()) {
-        if either || of_a == of_b {
-            keys.push(of_a.min(of_b));
+        if of_a == of_b {
+            keys.push(of_a);
         }
         a = &a[usize::from(of_a <= of_b)..];
         b = &b[usize::from(of_b <= of_a)..];
-    }
-    if either {
-        keys.extend(a.iter().chain(b));
     }
     Ok(keys)
 }

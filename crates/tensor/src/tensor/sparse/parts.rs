@@ -9,7 +9,7 @@ use std::ops::Range;
 use remx_ir::primitive::Bounds;
 use remx_ir::{DType, Error, ErrorKind, Layout, Result, Shape, ensure};
 
-use super::keys::{Groups, merged, places};
+use super::keys::{Groups, common, places};
 use super::{Rows, Storage};
 use crate::fallible;
 use crate::tape::{Backward, Keep};
@@ -204,9 +204,9 @@ impl Sparse {
         Ok(Self { values: self.values.full_like(0_i64)?, ..self.clone() })
     }
 
-    /// The pattern of what either stores, or else of what both store. They have one kind and shape, and are sorted.
-    pub fn joint_pattern(&self, other: &Self, either: bool) -> Result<Self> {
-        let keys = merged(&self.keys()?, &other.keys()?, either)?;
+    /// The pattern of what both store. They have one kind and shape, and are sorted.
+    pub fn joint_pattern(&self, other: &Self) -> Result<Self> {
+        let keys = common(&self.keys()?, &other.keys()?)?;
         let shape = [&[keys.len()], &self.values.shape()[1..]].concat();
         Self::from_keys(self.storage(), &self.shape, &keys, &Tensor::zeros(self.values.dtype(), &shape)?)
     }

@@ -84,10 +84,8 @@ impl MicroKernel<'_> {
                     rhs = rhs.add(VECTORS * LANES);
                 }
             }
-            for row in 0..MR {
-                for v in 0..VECTORS {
-                    _mm512_storeu_ps(sums[row].as_mut_ptr().add(v * LANES), totals[row][v]);
-                }
+            for (sums, totals) in sums.iter_mut().zip(totals) {
+                sums.as_mut_ptr().cast::<[__m512; VECTORS]>().write_unaligned(totals);
             }
         }
         self.prefetch_at = prefetch_at;
