@@ -213,3 +213,26 @@ def test_binomial_counts_have_their_probabilities(trials, p):
         math.comb(trials, count) * p**count * (1 - p) ** (trials - count) for count in range(min(trials + 1, 70))
     ]
     assert_allclose(np.bincount(counts[:, 0], minlength=len(chances)) / len(counts), chances, atol=0.01)
+
+
+def test_sums_of_two_products_round_as_separate_operations(rng):
+    a, b, c = rng.normal(size=(3, LONG)).astype("float32")
+    formulas = [
+        lambda a, b, c: [a * b + b * c],
+        lambda a, b, c: [(a + b) * c - (a - c) * (b + c)],
+        lambda a, b, c: [(kept := a * b) - c * c, kept],
+        lambda a, b, c: [((a + b) * c + (a * c - b * b) * a) * b],
+    ]
+    for formula in formulas:
+        graph = mx.sym.Group(formula(*map(mx.sym.var, "abc")))
+        results = graph.eval(a=nd.array(a), b=nd.array(b), c=nd.array(c))
+        for found, expected in zip(results, formula(a, b, c), strict=True):
+            assert_array_equal(found.asnumpy(), expected)
+
+    weight, momentum = nd.array(a), nd.array(c)
+    for _ in range(4):
+        nd.sgd_mom_update(weight, nd.array(b), momentum, lr=0.25, wd=0.5, momentum=0.75, rescale_grad=3, out=weight)
+        c = 0.75 * c - (b * 3 + a * 0.5) * 0.25
+        a = a + c
+    assert_array_equal(weight.asnumpy(), a)
+    assert_array_equal(momentum.asnumpy(), c)

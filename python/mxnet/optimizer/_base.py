@@ -27,8 +27,9 @@ def as_lists(index: Any, *others: Any) -> tuple[Sequence[Any], ...]:
     """The arguments of an update, which are those of one weight or are lists, as lists."""
     if not isinstance(index, LISTS):
         return ([index], *([other] for other in others))
-    if {*map(len, others)} != {len(index)}:
-        raise ValueError(f"an update of {len(index)} weights got lists of {[len(other) for other in others]} items")
+    for other in others:
+        if len(other) != len(index):
+            raise ValueError(f"an update of {len(index)} weights got lists of {list(map(len, others))} items")
     return (index, *others)
 
 

@@ -21,7 +21,7 @@ def _takes_all_at_once(optimizer: Optimizer) -> bool:
     own = (Optimizer.update_multi_precision, Descent.update_multi_precision)
     if kind.update is not Optimizer.update or kind.update_multi_precision not in own:
         return False
-    return kind.__module__.startswith("mxnet.optimizer") and _BOUNDING.isdisjoint(vars(optimizer))
+    return kind.__module__.startswith("mxnet.optimizer") and vars(optimizer).keys().isdisjoint(_BOUNDING)
 
 
 class Updater:

@@ -14,8 +14,8 @@ use smallvec::{SmallVec, smallvec};
 use crate::convert::convert;
 use crate::lanes::{self, Lane};
 use crate::prefetch::Prefetcher;
-use crate::rectifier::{self, Step};
 use crate::space::{Block, Space};
+use crate::superinstructions::{self, Step};
 
 /// The elements of a block. A few blocks of `f32` fit the L1 cache together.
 pub const BLOCK: usize = 512;
@@ -70,7 +70,7 @@ impl<'a, T: Lane> Interpreter<'a, T> {
         // SAFETY: an instruction writes its block before any later one reads it.
         let mut scratch = unsafe { Aligned::<T>::uninit(count * len) }?;
         let is_worth_fusing = T::DTYPE == DType::F32 && space.count(|_| true) > 1;
-        let steps = if is_worth_fusing { rectifier::fuse(program) } else { Vec::new() };
+        let steps = if is_worth_fusing { superinstructions::fuse(program) } else { Vec::new() };
         let mut registers = SmallVec::new();
         let mut sources = SmallVec::<[Source<T>; 4]>::new();
         let mut shares = more_shares;
@@ -187,11 +187,19 @@ impl<'a, T: Lane> Interpreter<'a, T> {
             {
                 continue;
             }
+            self.prefetcher.prefetch_share();
+            if const { matches!(T::DTYPE, DType::F32) }
+                && let Some(Step::Blend(blend)) = step
+            {
+                let factors = blend.factors.map(|factor| registers[usize::from(factor)].value.cast());
+                // SAFETY: each holds a whole block, and blocks are the same or apart.
+                unsafe { blend.apply(factors, register.slot.cast(), len) };
+                continue;
+            }
             // SAFETY: the earlier values that a step reads hold a whole block.
             let read = |index: u16| unsafe { slice::from_raw_parts(registers[usize::from(index)].value, len) };
             // SAFETY: a slot holds a whole block, and no value that is still needed lives there.
             let out = unsafe { slice::from_raw_parts_mut(register.slot, len) };
-            self.prefetcher.prefetch_share();
             match step {
                 Some(&Step::Rectify(rectifier, x)) => rectifier.apply(cast_slice(read(x)), cast_slice_mut(out)),
                 _ => lanes::compute(simd, instruction, read, out),

@@ -32,6 +32,7 @@ mod scan;
 mod sort;
 mod space;
 mod special;
+mod superinstructions;
 mod tuning;
 mod weight_casts;
 mod widen;

@@ -1,23 +1,8 @@
-//! Superinstructions for the activations of the form `select(x > threshold, x, f(x))`.
-//!
-//! Each instruction of a program is a pass over a block, and these activations are mostly cheap instructions. Here the
-//! same arithmetic is done in the same order with fewer passes, and so gives the same bits.
+//! The [superinstruction](crate::superinstructions) for activations of the form `select(x > threshold, x, f(x))`.
 
-use remx_ir::Program;
 use remx_ir::program::{Binary, Instruction, Register, Unary};
 use remx_kernels::math;
 use remx_kernels::simd::{Simd, dispatch, level};
-
-/// What an interpreter does at an instruction.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Step {
-    /// Computes it.
-    Plain,
-    /// Nothing, since only rectifiers read it.
-    Absorbed,
-    /// Computes it from one value, which is among its operands.
-    Rectify(Rectifier, Register),
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rectifier {
@@ -36,31 +21,9 @@ enum Curve {
     Softplus,
 }
 
-/// The step for each instruction of a program in `f32`, or no steps if it has no rectifier.
-pub fn fuse(program: &Program) -> Vec<Step> {
-    let instructions = &program.instructions;
-    if instructions.iter().all(|last| Rectifier::ending_in(last, instructions).is_none()) {
-        return Vec::new();
-    }
-    let mut steps = vec![Step::Absorbed; instructions.len()];
-    program.outputs.iter().for_each(|&output| steps[usize::from(output)] = Step::Plain);
-    for (at, instruction) in instructions.iter().enumerate().rev() {
-        if steps[at] == Step::Absorbed {
-            continue;
-        }
-        if let Some((rectifier, x)) = Rectifier::ending_in(instruction, instructions) {
-            steps[at] = Step::Rectify(rectifier, x);
-            steps[usize::from(x)] = Step::Plain;
-        } else {
-            instruction.operands().iter().for_each(|&operand| steps[usize::from(operand)] = Step::Plain);
-        }
-    }
-    steps
-}
-
 impl Rectifier {
     /// The rectifier whose last instruction this is, and its argument.
-    fn ending_in(last: &Instruction, instructions: &[Instruction]) -> Option<(Self, Register)> {
+    pub fn ending_in(last: &Instruction, instructions: &[Instruction]) -> Option<(Self, Register)> {
         let at = |register: Register| instructions[usize::from(register)];
         let constant = |register| match at(register) {
             Instruction::Constant(value) => Some(value.cast::<f32>()),
