@@ -10,7 +10,8 @@ from ._tables import PandasLogger
 def _figure(**options: Any) -> Any:
     from bokeh.plotting import figure
 
-    return figure(**{"x_axis_type": "datetime", "x_axis_label": "Elapsed time"} | options)
+    defaults: dict[str, Any] = {"x_axis_type": "datetime", "x_axis_label": "Elapsed time"}
+    return figure(**defaults | options)
 
 
 def _line(figure: Any, **style: Any) -> Any:
