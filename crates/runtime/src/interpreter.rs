@@ -3,6 +3,7 @@
 //! It has no arena. Each buffer is freed after its last reader, and the allocator hands the same memory, still in the
 //! cache, to the next node.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use remx_ir::{Node, NodeMemory, Origin, Phase, Plan, Result};
@@ -61,17 +62,13 @@ impl PlanInterpreter {
         }
         Ok(())
     }
-}
 
-impl Executable for PlanInterpreter {
-    fn run(&self, phase: Phase, frame: &mut Frame, mut observer: Option<Observer>) -> Result {
-        let nodes = &self.plan.graph.nodes;
-        let (mut position, end) = match phase {
-            Phase::Forward => (0, self.backward_start),
-            Phase::Backward => (self.backward_start, nodes.len()),
-        };
+    /// Runs some adjacent nodes of one phase.
+    pub fn run_nodes(&self, positions: Range<usize>, frame: &mut Frame, mut observer: Option<Observer>) -> Result {
+        let mut position = positions.start;
+        let backward = position >= self.backward_start;
         // The nodes of one operator's call are one span in the profile.
-        for call in nodes[position..end].chunk_by(|a, b| a.origin == b.origin) {
+        for call in self.plan.graph.nodes[positions].chunk_by(|a, b| a.origin == b.origin) {
             let mut run_call = || {
                 for node in call {
                     if position > 0 {
@@ -87,9 +84,19 @@ impl Executable for PlanInterpreter {
             };
             match call[0].origin {
                 Origin { operator: "", .. } => run_call()?,
-                origin => Label { origin, backward: phase == Phase::Backward }.timed(Subject::Graph, run_call)?,
+                origin => Label { origin, backward }.timed(Subject::Graph, run_call)?,
             }
         }
         Ok(())
+    }
+}
+
+impl Executable for PlanInterpreter {
+    fn run(&self, phase: Phase, frame: &mut Frame, observer: Option<Observer>) -> Result {
+        let positions = match phase {
+            Phase::Forward => 0..self.backward_start,
+            Phase::Backward => self.backward_start..self.plan.graph.nodes.len(),
+        };
+        self.run_nodes(positions, frame, observer)
     }
 }

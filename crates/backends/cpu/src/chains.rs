@@ -27,26 +27,17 @@ pub fn compile(plan: Arc<Plan>) -> Box<dyn Executable> {
     if chains.is_empty() {
         return Box::new(whole);
     }
-    let mut is_chained = vec![false; plan.graph.nodes.len()];
-    for &position in chains.iter().flatten() {
-        is_chained[position] = true;
-    }
-    let unchained = |positions: Range<usize>| {
-        let mut part = Plan::default();
-        for position in positions.filter(|&position| !is_chained[position]) {
-            part.graph.nodes.push(plan.graph.nodes[position].clone());
-            part.memory.push(plan.memory[position].clone());
-        }
-        Step::Nodes(PlanInterpreter::new(&Cpu, Arc::new(part)))
-    };
+    let mut chained: Vec<usize> = chains.iter().flatten().copied().collect();
+    chained.sort_unstable();
+    let mut chains = chains.into_iter().peekable();
     let mut forward = Vec::new();
     let mut done = 0;
-    for chain in chains {
-        let end = chain[chain.len() - 1];
-        forward.extend([unchained(done..end), Step::Chain(chain)]);
-        done = end;
+    for position in chained {
+        forward.push(Step::Nodes(done..position));
+        forward.extend(chains.next_if(|chain| chain.last() == Some(&position)).map(Step::Chain));
+        done = position + 1;
     }
-    forward.push(unchained(done..plan.graph.backward_start()));
+    forward.push(Step::Nodes(done..plan.graph.backward_start()));
     Box::new(Chained { plan, forward, whole })
 }
 
@@ -132,12 +123,12 @@ fn can_wait(plan: &Plan, chain: &Chain) -> bool {
 struct Chained {
     plan: Arc<Plan>,
     forward: Vec<Step>,
-    /// It runs the backward phase.
+    /// It runs the nodes that are in no chain.
     whole: PlanInterpreter,
 }
 
 enum Step {
-    Nodes(PlanInterpreter),
+    Nodes(Range<usize>),
     Chain(Chain),
 }
 
@@ -147,7 +138,7 @@ impl Executable for Chained {
             return self.whole.run(phase, frame, observer);
         }
         self.forward.iter().try_for_each(|step| match step {
-            Step::Nodes(nodes) => nodes.run(phase, frame, None),
+            Step::Nodes(positions) => self.whole.run_nodes(positions.clone(), frame, None),
             Step::Chain(chain) => {
                 interrupt::check()?;
                 let label = Label { origin: self.plan.graph.nodes[chain[0]].origin, backward: false };
