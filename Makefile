@@ -78,7 +78,8 @@ test-arm: .venv-arm/bin/python .venv-wheels/built
 	.venv-wheels/bin/pip install --quiet --upgrade --target .venv-arm/packages --only-binary :all: --no-compile \
 		--python-version 3.12 --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 dist/remx-*_aarch64.whl
 	$(QEMU) .venv-arm/bin/python wheels/try_wheel.py --site .venv-arm/packages --simd neon
-	cargo test --release --target aarch64-unknown-linux-gnu --package remx-kernels --test references -- --skip splits
+	cargo test --release --target aarch64-unknown-linux-gnu --package remx-kernels --package remx-int8 \
+		--lib --test references -- --skip splits
 
 # Type-checks the extension for other systems. mimalloc's build script is left out, since it needs their C compilers.
 .PHONY: check-platforms
