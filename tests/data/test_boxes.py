@@ -75,3 +75,12 @@ def test_boxes_follow_their_pictures_through_the_loader(folder, numpy):
         np.testing.assert_allclose(box, [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1, 3], atol=1.01)
     with pytest.raises(ValueError, match="not one for detection"):
         list(vision.ImageBboxDataLoader(1, (3, 8, 8), path_root=folder, imglist=[[2, 5, 0, 0, "a.png"]]))
+
+
+@pytest.mark.parametrize("loader", [vision.ImageDataLoader, vision.ImageBboxDataLoader])
+@pytest.mark.parametrize(
+    "sources", [{}, {"path_imgrec": "a.rec", "path_imglist": "a.lst"}, {"path_imglist": "a.lst", "imglist": [[0, "a"]]}]
+)
+def test_a_loader_takes_one_source_of_pictures(loader, sources):
+    with pytest.raises(ValueError, match=f"exactly one of .* but got {len(sources)}"):
+        loader(2, (3, 8, 8), **sources)

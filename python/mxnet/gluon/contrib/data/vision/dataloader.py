@@ -140,11 +140,12 @@ class BboxLabelTransform(Block):
         return img, in_mode(nd.array(rows))
 
 
-def _dataset(records: Any, listed: Any, root: str | os.PathLike, part_index: int, num_parts: int) -> Any:
-    if not records and listed is None:
-        raise ValueError("a loader needs its pictures: give path_imgrec, path_imglist or imglist")
-    dataset = ImageRecordDataset(records) if records else ImageListDataset(root, listed)
-    return dataset.shard(num_parts, part_index)
+def _dataset(records: Any, list_file: Any, listed: Any, root: str | os.PathLike, part: int, parts: int) -> Any:
+    given = sum(map(bool, (records, list_file, listed)))
+    if given != 1:
+        raise ValueError(f"a loader needs exactly one of path_imgrec, path_imglist and imglist, but got {given}")
+    dataset = ImageRecordDataset(records) if records else ImageListDataset(root, list_file or listed)
+    return dataset.shard(parts, part)
 
 
 def _augmenter(aug_list: Any, create: Callable, data_shape: tuple, options: dict[str, Any]) -> Any:
@@ -194,7 +195,7 @@ class ImageDataLoader(DataLoader):
         **kwargs: Any,
     ) -> None:
         options = _take_others(kwargs)
-        dataset = _dataset(path_imgrec, path_imglist or imglist, path_root, part_index, num_parts)
+        dataset = _dataset(path_imgrec, path_imglist, imglist, path_root, part_index, num_parts)
         dataset = dataset.transform_first(_augmenter(aug_list, create_image_augment, data_shape, options))
         super().__init__(dataset.transform(functools.partial(_with_label_type, dtype)), batch_size, *args, **kwargs)
 
@@ -227,7 +228,7 @@ class ImageBboxDataLoader(DataLoader):
         **kwargs: Any,
     ) -> None:
         options = _take_others(kwargs)
-        dataset = _dataset(path_imgrec, path_imglist or imglist, path_root, part_index, num_parts)
+        dataset = _dataset(path_imgrec, path_imglist, imglist, path_root, part_index, num_parts)
         dataset = dataset.transform(BboxLabelTransform(coord_normalized))
         dataset = dataset.transform(_augmenter(aug_list, create_bbox_augment, data_shape, options))
         dataset = dataset.transform(functools.partial(_with_label_type, dtype))
