@@ -69,8 +69,10 @@ class CompiledGraph:
             if array._device != device:
                 raise ValueError(f"the inputs of a hybridized block are on {arrays[0].context} and on {array.context}")
         try:
-            values = [param._data[param._slots[device]] for param in self.params]
-        except (KeyError, TypeError):
+            slots = self.params[0]._slots
+            slot = slots[device]
+            values = [param._data[slot if param._slots is slots else param._slots[device]] for param in self.params]
+        except (LookupError, TypeError):
             values = [_value(param, arrays[0].context) for param in self.params]
         for place, position in self._places:
             values.insert(place, arrays[position])

@@ -17,6 +17,19 @@ from .._kinds import as_kind, is_numpy
 from .._loading import CheckpointMismatch
 
 _HOST_CODES = [code for code, name in Context.devtype2str.items() if name.startswith("cpu")]
+
+
+@functools.lru_cache(maxsize=64)
+def _slots_of(devices: tuple[tuple[int, int], ...]) -> dict[tuple[int, int], int]:
+    """The position of each device. Parameters share the table, so that a graph need look into it only once."""
+    # Pinned and shared inputs use the copy on the plain CPU of the same number.
+    return {
+        (code, number): slot
+        for slot, (kind, number) in enumerate(devices)
+        for code in (_HOST_CODES if kind in _HOST_CODES else [kind])
+    }
+
+
 #: The methods through which blocks and trainers read a parameter that overrides any of them.
 _READERS = ("data", "list_data", "list_grad")
 
@@ -281,12 +294,7 @@ class Parameter:
         return any(getattr(getattr(self, name), "__func__", None) is not own for name, own in _OWN_READERS.items())
 
     def _find_slots(self) -> dict[tuple[int, int], int]:
-        # Pinned and shared inputs use the copy on the plain CPU of the same number.
-        return {
-            (code, ctx.device_id): slot
-            for slot, ctx in enumerate(self._ctx_list)
-            for code in (_HOST_CODES if ctx.device_typeid in _HOST_CODES else [ctx.device_typeid])
-        }
+        return _slots_of(tuple((ctx.device_typeid, ctx.device_id) for ctx in self._ctx_list))
 
     def _misfit(self, data: Any, ctx: Any, cast_dtype: bool) -> str | None:
         """Why a saved array cannot be loaded, if it cannot."""
