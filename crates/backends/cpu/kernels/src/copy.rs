@@ -1,12 +1,14 @@
 //! Copies between any two strided layouts. Elements are moved by width, whatever they mean.
 
+use std::slice;
+
 use bytemuck::Pod;
 use fearless_simd::prelude::*;
 use smallvec::SmallVec;
 
 use crate::pool::{self, Disjoint, GRAIN};
 use crate::simd::{dispatch, lanes, level};
-use crate::{Grid, transpose};
+use crate::{Grid, transpose, vectorized};
 
 /// One loop of a copy.
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +20,9 @@ pub struct Axis {
     /// Its stride in the destination.
     pub to: isize,
 }
+
+/// A picture has too few channels for a square of vectors, so their transposition has loops of its own.
+const COLOURS: usize = 3;
 
 const ONCE: Axis = Axis { len: 1, from: 0, to: 0 };
 
@@ -65,7 +70,8 @@ pub fn strided<T: Pod + Send + Sync>(axes: &[Axis], from: &[T], from_start: usiz
     });
 }
 
-fn fits(grid: Grid, start: usize, len: usize) -> bool {
+/// Whether the offsets of a grid, from `start`, lie in a slice of this length.
+pub(crate) fn fits(grid: Grid, start: usize, len: usize) -> bool {
     let (low, high) = grid.extent();
     start.checked_add_signed(low).is_some() && start + (high as usize) < len
 }
@@ -89,7 +95,17 @@ fn merge(axes: &[Axis]) -> SmallVec<[Axis; 6]> {
 unsafe fn copy_plane<T: Pod>(rows: Axis, columns: Axis, from: *const T, to: *mut T) {
     // SAFETY: the caller's promise. Moving four-byte elements through `f32` vectors changes no bits.
     unsafe {
-        if size_of::<T>() == 4 && (rows.from, columns.to) == (1, 1) && columns.from > 1 {
+        if const { size_of::<T>() <= 4 }
+            && (rows.from, columns.to, columns.len, rows.to) == (1, 1, COLOURS, COLOURS as isize)
+        {
+            let planes = [0, 1, 2].map(|plane| slice::from_raw_parts(from.offset(plane * columns.from), rows.len));
+            interleave(planes, slice::from_raw_parts_mut(to.cast(), rows.len));
+        } else if const { size_of::<T>() <= 4 }
+            && (rows.from, columns.to, rows.len, columns.from) == (1, 1, COLOURS, COLOURS as isize)
+        {
+            let planes = [0, 1, 2].map(|plane| slice::from_raw_parts_mut(to.offset(plane * rows.to), columns.len));
+            deinterleave(slice::from_raw_parts(from.cast(), columns.len), planes);
+        } else if size_of::<T>() == 4 && (rows.from, columns.to) == (1, 1) && columns.from > 1 {
             dispatch!(level(), simd => transpose_plane(simd, rows, columns, from.cast(), to.cast()));
         } else {
             copy_rows(rows, columns, from, to);
@@ -97,10 +113,26 @@ unsafe fn copy_plane<T: Pod>(rows: Axis, columns: Axis, from: *const T, to: *mut
     }
 }
 
+fn interleave<T: Copy>([red, green, blue]: [&[T]; COLOURS], pixels: &mut [[T; COLOURS]]) {
+    vectorized!(for (((pixel, &red), &green), &blue) in pixels.iter_mut().zip(red).zip(green).zip(blue) {
+        *pixel = [red, green, blue];
+    });
+}
+
+fn deinterleave<T: Copy>(pixels: &[[T; COLOURS]], [red, green, blue]: [&mut [T]; COLOURS]) {
+    vectorized!(for (((pixel, red), green), blue) in pixels.iter().zip(red).zip(green).zip(blue) {
+        [*red, *green, *blue] = *pixel;
+    });
+}
+
 /// # Safety
 /// As for [`copy_plane`].
 #[inline(always)]
 unsafe fn copy_rows<T: Pod>(rows: Axis, columns: Axis, from: *const T, to: *mut T) {
+    if (columns.from, columns.to) == (1, 1) {
+        // SAFETY: the caller's promise.
+        return unsafe { adjacent_rows(rows, columns.len, from, to) };
+    }
     let (rows, columns) = if columns.len < 4 && rows.len > columns.len { (columns, rows) } else { (rows, columns) };
     for row in 0..rows.len as isize {
         // SAFETY: the caller's promise.
@@ -108,12 +140,42 @@ unsafe fn copy_rows<T: Pod>(rows: Axis, columns: Axis, from: *const T, to: *mut 
             let from = from.offset(row * rows.from);
             let to = to.offset(row * rows.to);
             match (columns.from, columns.to) {
-                (1, 1) => to.copy_from_nonoverlapping(from, columns.len),
-                (0, 1) => std::slice::from_raw_parts_mut(to, columns.len).fill(*from),
+                (0, 1) => slice::from_raw_parts_mut(to, columns.len).fill(*from),
                 _ => {
                     (0..columns.len as isize).for_each(|i| *to.offset(i * columns.to) = *from.offset(i * columns.from))
                 }
             }
+        }
+    }
+}
+
+/// Copies rows of `len` adjacent elements. A short row is two moves of a fixed size, which may overlap, and not a call.
+///
+/// # Safety
+/// As for [`copy_plane`].
+#[inline]
+pub(crate) unsafe fn adjacent_rows<T>(rows: Axis, len: usize, from: *const T, to: *mut T) {
+    let bytes = len * size_of::<T>();
+    let pairs = (0..rows.len as isize).map(|row| {
+        (from.wrapping_offset(row * rows.from).cast::<u8>(), to.wrapping_offset(row * rows.to).cast::<u8>())
+    });
+    macro_rules! by_halves {
+        ($size:literal) => {
+            for (from, to) in pairs {
+                to.copy_from_nonoverlapping(from, $size);
+                to.add(bytes - $size).copy_from_nonoverlapping(from.add(bytes - $size), $size);
+            }
+        };
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        match bytes {
+            2..4 => by_halves!(2),
+            4..8 => by_halves!(4),
+            8..16 => by_halves!(8),
+            16..32 => by_halves!(16),
+            32..=64 => by_halves!(32),
+            _ => pairs.for_each(|(from, to)| to.copy_from_nonoverlapping(from, bytes)),
         }
     }
 }

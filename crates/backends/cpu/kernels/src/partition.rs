@@ -27,6 +27,7 @@ pub(crate) fn sum_of_parts<T: Real>(
 }
 
 /// The `index`th of `parts` nearly equal ranges.
+#[inline]
 pub(crate) fn part(total: usize, parts: usize, index: usize) -> Range<usize> {
     total * index / parts..total * (index + 1) / parts
 }

@@ -7,17 +7,19 @@
 use super::descriptor::{Conv, Filter};
 use crate::gemm::{self, Epilogue, Matrix, Output, Packed, Rhs};
 use crate::simd::Real;
-use crate::{Aligned, Grid, Result, pool};
+use crate::{Aligned, Grid, Result, pool, vectorized};
 
 /// The elements of the column buffer, unless that would be too few pixels for a good GEMM.
 const COLUMN_BUFFER_LEN: usize = 1 << 19;
 const MIN_PIXELS: usize = 48;
+const FEW_CHANNELS: usize = 4;
 
 pub fn is_applicable(conv: &Conv) -> bool {
     let Conv { windows, in_channels, groups, .. } = conv;
     let strides = windows.axes.iter().fold(1, |all: usize, axis| all.saturating_mul(axis.stride));
     let is_wasteful = windows.input_pixels() / strides > 2 * windows.output_pixels();
-    windows.input_pixels() * in_channels > 0 && (is_wasteful || (in_channels / groups <= 4 && windows.taps() > 1))
+    windows.input_pixels() * in_channels > 0
+        && (is_wasteful || (in_channels / groups <= FEW_CHANNELS && windows.taps() > 1))
 }
 
 pub fn input_gradient<T: Real>(
@@ -33,6 +35,7 @@ pub fn input_gradient<T: Real>(
     let all = windows.output_pixels();
     let width = windows.taps() * inputs;
     let per_image = all / windows.batch;
+    let line_len = windows.axes[2].output;
     let image_len = dx.len() / windows.batch;
     let weights = Packed::new(conv.groups, |group| super::direct::filter_matrix(conv, filter, group).transposed())?;
     let step = (COLUMN_BUFFER_LEN / width).max(MIN_PIXELS);
@@ -48,9 +51,12 @@ pub fn input_gradient<T: Real>(
         let images = first / per_image..end.div_ceil(per_image);
         pool::for_each_chunk(&mut dx[images.start * image_len..images.end * image_len], image_len, |index, image| {
             let start = (images.start + index) * per_image;
-            for pixel in start.max(first)..end.min(start + per_image) {
-                let terms = &terms[(pixel - first) * width..][..width];
-                col2im(conv, pixel - start, terms, &mut image[group * inputs..]);
+            let mut pixel = start.max(first);
+            while pixel < end.min(start + per_image) {
+                let count = (line_len - (pixel - start) % line_len).min(end - pixel);
+                let terms = &terms[(pixel - first) * width..][..count * width];
+                vectorized!(col2im(conv, pixel - start, count, terms, &mut image[group * inputs..]));
+                pixel += count;
             }
         });
     }
@@ -58,17 +64,34 @@ pub fn input_gradient<T: Real>(
     Ok(())
 }
 
-/// Adds the terms of one output pixel, stored as taps × channels of a group, to an image that starts at that group.
-fn col2im<T: Real>(conv: &Conv, pixel: usize, terms: &[T], image: &mut [T]) {
+/// Adds the terms of some adjacent output pixels in one line, each stored as taps × channels of a group, to an image that
+/// starts at that group.
+#[inline(always)]
+fn col2im<T: Real>(conv: &Conv, pixel: usize, count: usize, terms: &[T], image: &mut [T]) {
     let [d, h, w] = conv.windows.axes;
     let channels = conv.in_channels / conv.groups;
-    let [depth, height, width] = [pixel / w.output / h.output, pixel / w.output % h.output, pixel % w.output];
-    for (line, terms) in terms.chunks_exact(w.size * channels).enumerate() {
-        let Some((z, y)) = d.source(depth, line / h.size).zip(h.source(height, line % h.size)) else { continue };
-        for (tap, terms) in terms.chunks_exact(channels).enumerate() {
-            if let Some(x) = w.source(width, tap) {
-                let totals = &mut image[((z * h.input + y) * w.input + x) * conv.in_channels..];
-                totals.iter_mut().zip(terms).for_each(|(total, &term)| *total += term);
+    let [depth, height, first] = [pixel / w.output / h.output, pixel / w.output % h.output, pixel % w.output];
+    let terms_step = terms.len() / count;
+    let image_step = w.stride * conv.in_channels;
+    for tap in 0..w.size {
+        let reached = w.outputs_of(tap);
+        let pixels = reached.start.max(first)..reached.end.min(first + count);
+        let Some(x) = w.source(pixels.start, tap).filter(|_| !pixels.is_empty()) else { continue };
+        for line in 0..d.size * h.size {
+            let Some((z, y)) = d.source(depth, line / h.size).zip(h.source(height, line % h.size)) else { continue };
+            let totals = &mut image[((z * h.input + y) * w.input + x) * conv.in_channels..];
+            let terms = &terms[(pixels.start - first) * terms_step + (line * w.size + tap) * channels..];
+            if channels <= FEW_CHANNELS {
+                for channel in 0..channels {
+                    for at in 0..pixels.len() {
+                        totals[at * image_step + channel] += terms[at * terms_step + channel];
+                    }
+                }
+            } else {
+                for at in 0..pixels.len() {
+                    let terms = &terms[at * terms_step..][..channels];
+                    totals[at * image_step..].iter_mut().zip(terms).for_each(|(total, &term)| *total += term);
+                }
             }
         }
     }

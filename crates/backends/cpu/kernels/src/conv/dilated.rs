@@ -4,48 +4,18 @@
 //! box is an implicit GEMM over those taps alone.
 
 use std::array::from_fn;
-use std::ops::Range;
+use std::sync::OnceLock;
 
-use super::descriptor::{Conv, Filter};
+use super::descriptor::{Conv, Filter, Transposed};
 use super::direct::strides;
+use super::get_or_make;
 use crate::gemm::{self, Epilogue, Matrix, Output, Rhs};
 use crate::simd::Real;
-use crate::window::Axis;
+use crate::window::{Axis, Segment, boxes};
 use crate::{Grid, Result};
 
 /// Each box packs the weights of its taps, which takes as long as multiplying this many pixels by them.
 const PACKING_COST: usize = 24;
-
-/// Adjacent outputs along one axis, and some taps that are inside the image for all of them.
-#[derive(Clone)]
-struct Segment {
-    outputs: Range<usize>,
-    taps: Range<usize>,
-}
-
-impl Segment {
-    /// The longest segments that have all their taps.
-    fn all(axis: &Axis) -> Vec<Self> {
-        let mut segments = Vec::<Self>::new();
-        for output in 0..axis.output {
-            let first_from =
-                |input: usize| input.saturating_sub(output * axis.stride).div_ceil(axis.dilation).min(axis.size);
-            let taps = first_from(axis.pad)..first_from(axis.pad + axis.input);
-            match segments.last_mut() {
-                Some(last) if last.taps == taps => last.outputs.end += 1,
-                _ => segments.push(Self { outputs: output..output + 1, taps }),
-            }
-        }
-        segments
-    }
-
-    /// All the outputs for which one tap is inside the image.
-    fn of_tap(axis: &Axis, tap: usize) -> Self {
-        let first_from =
-            |input: usize| input.saturating_sub(tap * axis.dilation).div_ceil(axis.stride).min(axis.output);
-        Self { outputs: first_from(axis.pad)..first_from(axis.pad + axis.input), taps: tap..tap + 1 }
-    }
-}
 
 /// Whether leaving out the padding saves at least a fifth of the work.
 pub fn is_applicable(conv: &Conv) -> bool {
@@ -55,7 +25,7 @@ pub fn is_applicable(conv: &Conv) -> bool {
     }
     let mut multiplied = windows.batch;
     let mut packed = PACKING_COST;
-    for segments in windows.axes.iter().map(Segment::all) {
+    for segments in windows.axes.iter().map(Axis::segments) {
         multiplied *= segments.iter().map(|segment| segment.outputs.len() * segment.taps.len()).sum::<usize>();
         packed *= segments.iter().map(|segment| segment.taps.len()).sum::<usize>();
     }
@@ -82,12 +52,22 @@ fn output_rows(conv: &Conv, sides: [&Segment; 3]) -> (usize, Grid) {
     (start, Grid::new([(conv.windows.batch, image)].into_iter().chain(pixels)))
 }
 
-fn boxes([depths, heights, widths]: &[Vec<Segment>; 3]) -> impl Iterator<Item = [&Segment; 3]> {
-    depths.iter().flat_map(move |d| heights.iter().flat_map(move |h| widths.iter().map(move |w| [d, h, w])))
-}
-
-pub fn forward<T: Real>(conv: &Conv, x: &[T], filter: Filter<T>, epilogue: Epilogue<T>, y: &mut [T]) -> Result {
-    for sides in boxes(&conv.windows.axes.each_ref().map(Segment::all)) {
+/// Several boxes pack each tap, which is quick only if the output channels are adjacent. So another filter is transposed
+/// first, and that copy is kept in `slot`.
+pub fn forward<T: Real>(
+    conv: &Conv,
+    x: &[T],
+    filter: Filter<T>,
+    slot: Option<&OnceLock<Transposed<T>>>,
+    epilogue: Epilogue<T>,
+    y: &mut [T],
+) -> Result {
+    if filter.output != 1 {
+        let own = OnceLock::new();
+        let copy = get_or_make(slot.unwrap_or(&own), || Transposed::new(conv, filter, conv.out_channels))?;
+        return forward(conv, x, copy.filter(), None, epilogue, y);
+    }
+    for sides in boxes(&conv.windows.axes.each_ref().map(Axis::segments)) {
         let first_tap = (0..3).map(|i| sides[i].taps.start as isize * filter.taps[i]).sum();
         let taps = (0..3).map(|i| (sides[i].taps.len(), filter.taps[i]));
         let weights = Matrix::new(
@@ -105,7 +85,9 @@ pub fn forward<T: Real>(conv: &Conv, x: &[T], filter: Filter<T>, epilogue: Epilo
 /// Each tap sums over the box of pixels for which it is inside the image.
 pub fn weight_gradient<T: Real>(conv: &Conv, x: &[T], dy: &[T], dw: &mut [T]) -> Result {
     let axes = conv.windows.axes;
-    let segments = from_fn(|i| (0..axes[i].size).map(|tap| Segment::of_tap(&axes[i], tap)).collect());
+    let segments = from_fn(|i| {
+        (0..axes[i].size).map(|tap| Segment { outputs: axes[i].outputs_of(tap), taps: tap..tap + 1 }).collect()
+    });
     for (sides, dw) in boxes(&segments).zip(dw.chunks_mut((conv.in_channels * conv.out_channels).max(1))) {
         let (start, rows) = output_rows(conv, sides);
         let dy = Matrix::new(dy, start, rows, Grid::line(conv.out_channels, 1));

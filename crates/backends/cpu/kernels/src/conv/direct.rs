@@ -12,7 +12,7 @@ use crate::gemm::{self, Epilogue, Matrix, Output, Packed, Rhs};
 use crate::pool::{self, Disjoint, GRAIN};
 use crate::simd::Real;
 use crate::window::{Axis, Windows};
-use crate::{Aligned, Grid, Result};
+use crate::{Aligned, Grid, Result, copy};
 
 /// Images of this size are padded and convolved one at a time, so that the copy stays in the cache.
 const MIN_SEPARATE_IMAGE_BYTES: usize = 256 << 10;
@@ -38,6 +38,9 @@ pub fn forward<T: Real>(
     epilogue: Epilogue<T>,
     y: &mut [T],
 ) -> Result {
+    if conv.groups > 1 && conv.windows.taps() > 1 && !x.is_empty() && !y.is_empty() {
+        return forward_by_groups(conv, x, filter, packed, epilogue, y);
+    }
     let batch = conv.windows.batch;
     let is_padded = conv.windows.axes.iter().any(|axis| axis.pad > 0);
     if packed.is_some() && is_padded && batch > 1 && size_of_val(x) / batch >= MIN_SEPARATE_IMAGE_BYTES {
@@ -63,6 +66,56 @@ pub fn forward<T: Real>(
         gemm::matmul(&image.patches(conv, group), rhs, epilogue.skip_columns(first), out)?;
     }
     Ok(())
+}
+
+/// Each task copies one group's channels of a few images. Among all the channels, those of its pixels would be far apart,
+/// and fall on the same few sets of the cache.
+fn forward_by_groups<T: Real>(
+    conv: &Conv,
+    x: &[T],
+    filter: Filter<T>,
+    packed: Option<&Packed<T>>,
+    epilogue: Epilogue<T>,
+    y: &mut [T],
+) -> Result {
+    let Conv { windows, in_channels, out_channels, groups } = *conv;
+    let [inputs, outputs] = [in_channels / groups, out_channels / groups];
+    assert_eq!(y.len(), windows.output_pixels() * out_channels);
+    let [x_len, y_len] = [x.len() / windows.batch, y.len() / windows.batch];
+    let images = MIN_SEPARATE_IMAGE_BYTES.div_ceil(x_len / groups * size_of::<T>());
+    let y = Disjoint::new(y);
+    pool::try_spread(windows.batch.div_ceil(images) * groups, |task| {
+        let group = task % groups;
+        let first = task / groups * images;
+        let windows = Windows { batch: images.min(windows.batch - first), ..windows };
+        let one = Conv { windows, in_channels: inputs, out_channels: outputs, groups: 1 };
+        let image = Padded::of_channels(&x[first * x_len + group * inputs..], in_channels, &one)?;
+        let rhs = match packed {
+            None => Rhs::Plain(&filter_matrix(conv, filter, group)),
+            Some(packed) => Rhs::Packed(packed, group),
+        };
+        // SAFETY: they are the output of the GEMM below.
+        let mut sums = unsafe { Aligned::uninit(windows.output_pixels() * outputs) }?;
+        let out = Output::row_major(&mut sums, windows.output_pixels(), outputs);
+        let epilogue = epilogue.skip_columns(group * outputs);
+        let start = first * y_len + group * outputs;
+        let pixels = copy::Axis { len: windows.output_pixels(), from: outputs as isize, to: out_channels as isize };
+        let residual =
+            epilogue.residual.map(|all| gather(&all[start..], pixels.len, out_channels, outputs)).transpose()?;
+        gemm::matmul(&image.patches(&one, 0), rhs, Epilogue { residual: residual.as_deref(), ..epilogue }, out)?;
+        // SAFETY: these channels of these images are in `y`, and belong to one task.
+        unsafe { copy::adjacent_rows(pixels, outputs, sums.as_ptr(), y.as_ptr().add(start)) };
+        Ok(())
+    })
+}
+
+/// The first channels of some pixels that are `pitch` elements apart.
+fn gather<T: Real>(x: &[T], pixels: usize, pitch: usize, channels: usize) -> Result<Aligned<T>> {
+    // SAFETY: the copy fills it.
+    let mut own = unsafe { Aligned::uninit(pixels * channels) }?;
+    let rows = copy::Axis { len: pixels, from: pitch as isize, to: channels as isize };
+    copy::strided(&[rows, copy::Axis { len: channels, from: 1, to: 1 }], x, 0, &mut own, 0);
+    Ok(own)
 }
 
 pub fn weight_gradient<T: Real>(conv: &Conv, x: &[T], dy: &[T], dw: &mut [T]) -> Result {
@@ -196,6 +249,14 @@ pub fn strides([depth, height, width]: [usize; 3], channels: usize) -> (isize, [
     ((depth * plane) as isize, [plane, width * channels, channels].map(|stride| stride as isize))
 }
 
+/// The zeros that windows read before and after each axis.
+fn padding_for(windows: &Windows) -> [(usize, usize); 3] {
+    windows.axes.map(|axis| {
+        let reach = axis.output.saturating_sub(1) * axis.stride + (axis.size - 1) * axis.dilation + 1;
+        (axis.pad, reach.saturating_sub(axis.pad + axis.input))
+    })
+}
+
 /// Images padded with zeros, copied only if there is any padding.
 pub struct Padded<'a, T: Pod> {
     original: &'a [T],
@@ -206,11 +267,14 @@ pub struct Padded<'a, T: Pod> {
 
 impl<'a, T: Pod + Send + Sync> Padded<'a, T> {
     pub fn for_windows(conv: &Conv, x: &'a [T]) -> Result<Self> {
-        let padding = conv.windows.axes.map(|axis| {
-            let reach = axis.output.saturating_sub(1) * axis.stride + (axis.size - 1) * axis.dilation + 1;
-            (axis.pad, reach.saturating_sub(axis.pad + axis.input))
-        });
-        Self::new(x, conv.windows.batch, conv.windows.axes.map(|axis| axis.input), conv.in_channels, padding)
+        let size = conv.windows.axes.map(|axis| axis.input);
+        Self::new(x, conv.windows.batch, size, conv.in_channels, padding_for(&conv.windows))
+    }
+
+    /// [`Self::for_windows`] for the first channels of pixels that are `pitch` elements apart.
+    fn of_channels(x: &'a [T], pitch: usize, conv: &Conv) -> Result<Self> {
+        let size = conv.windows.axes.map(|axis| axis.input);
+        Self::with_pitch(x, conv.windows.batch, size, [conv.in_channels, pitch], padding_for(&conv.windows))
     }
 
     pub fn new(
@@ -220,9 +284,19 @@ impl<'a, T: Pod + Send + Sync> Padded<'a, T> {
         channels: usize,
         padding: [(usize, usize); 3],
     ) -> Result<Self> {
+        Self::with_pitch(x, batch, size, [channels; 2], padding)
+    }
+
+    fn with_pitch(
+        x: &'a [T],
+        batch: usize,
+        size: [usize; 3],
+        [channels, pitch]: [usize; 2],
+        padding: [(usize, usize); 3],
+    ) -> Result<Self> {
         let padded: [_; 3] = from_fn(|i| padding[i].0 + size[i] + padding[i].1);
         let (image, strides) = strides(padded, channels);
-        if padded == size {
+        if padded == size && pitch == channels {
             return Ok(Self { original: x, copy: None, image, strides });
         }
         // SAFETY: the loop below writes every line, with its padding.
@@ -242,7 +316,15 @@ impl<'a, T: Pod + Send + Sync> Padded<'a, T> {
                 let (before, rest) = line.split_at_mut(padding[2].0 * channels);
                 let (inner, after) = rest.split_at_mut(inner_len);
                 before.fill(T::zeroed());
-                inner.copy_from_slice(&x[source * inner_len..][..inner_len]);
+                let source = &x[source * size[2] * pitch..];
+                if pitch == channels {
+                    inner.copy_from_slice(&source[..inner_len]);
+                } else {
+                    let source = &source[..(size[2] - 1) * pitch + channels];
+                    let pixels = copy::Axis { len: size[2], from: pitch as isize, to: channels as isize };
+                    // SAFETY: both slices hold these pixels.
+                    unsafe { copy::adjacent_rows(pixels, channels, source.as_ptr(), inner.as_mut_ptr()) };
+                }
                 after.fill(T::zeroed());
             }
         });

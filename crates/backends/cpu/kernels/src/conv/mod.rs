@@ -18,6 +18,7 @@ mod winograd;
 
 use std::sync::OnceLock;
 
+use descriptor::Transposed;
 pub use descriptor::{Conv, Filter};
 use smallvec::{SmallVec, smallvec};
 use winograd::Tiling;
@@ -45,21 +46,25 @@ pub enum Algorithm {
 pub struct Prepared<T: Real> {
     direct: OnceLock<Packed<T>>,
     depthwise: OnceLock<Aligned<T>>,
+    dilated: OnceLock<Transposed<T>>,
     winograd2: OnceLock<Packed<T>>,
     winograd4: OnceLock<Packed<T>>,
 }
 
 fn cached<V>(slot: Option<&OnceLock<V>>, make: impl FnOnce() -> Result<V>) -> Result<Option<&V>> {
-    let Some(slot) = slot else { return Ok(None) };
-    // The value is made outside the cell's lock, which a fork could otherwise leave held.
-    slot.get().map_or_else(|| make().map(|value| slot.get_or_init(|| value)), Ok).map(Some)
+    slot.map(|slot| get_or_make(slot, make)).transpose()
+}
+
+/// The value is made outside the cell's lock, which a fork could otherwise leave held.
+fn get_or_make<V>(slot: &OnceLock<V>, make: impl FnOnce() -> Result<V>) -> Result<&V> {
+    slot.get().map_or_else(|| make().map(|value| slot.get_or_init(|| value)), Ok)
 }
 
 /// What other work costs, counted in multiplications: transforming an element of a tile, fetching a weight that is
 /// not in the cache, and writing out a transformed one.
 const TRANSFORM_COST: usize = 14;
 const FETCH_COST: usize = 20;
-const WRITE_COST: usize = 50;
+const WRITE_COST: usize = 20;
 
 /// Double precision is chosen for its accuracy, of which Winograd's algorithm would lose some.
 const fn is_f32<T>() -> bool {
@@ -127,7 +132,9 @@ impl Conv {
                 let transformed = cached(prepared.map(|all| &all.winograd4), whole)?;
                 Tiling::<4, 6>::forward(self, x, filter, transformed, epilogue, y)
             }
-            _ if dilated::is_applicable(self) => dilated::forward(self, x, filter, epilogue, y),
+            _ if dilated::is_applicable(self) => {
+                dilated::forward(self, x, filter, prepared.map(|all| &all.dilated), epilogue, y)
+            }
             _ if grouped::is_applicable(self) => grouped::forward(self, x, filter, epilogue, y),
             _ => {
                 let packed = cached(prepared.map(|all| &all.direct), || direct::pack(self, filter))?;
@@ -158,6 +165,7 @@ impl Conv {
                 &conv,
                 dy,
                 Filter { output: filter.input, input: filter.output, ..filter },
+                None,
                 epilogue,
                 dx,
             ),

@@ -53,11 +53,13 @@ impl Panels {
     }
 
     /// The elements of a matrix that is packed whole. A spare line keeps several off the same sets of the cache.
+    #[inline]
     fn matrix_len(self) -> usize {
         self.k * self.n.next_multiple_of(self.lanes) + MAX_LANES
     }
 
     /// The elements of a block. CPUs with wider vectors have larger L2 caches.
+    #[inline]
     pub fn block_len(self) -> usize {
         self.lanes * 8 * 1024
     }
@@ -244,16 +246,17 @@ impl<T: Real> Writer<'_, T> {
     /// Stores the vector at one place, whose column is a multiple of the lanes, in the matrix that is named.
     ///
     /// # Safety
-    /// No other task may write this place.
+    /// The place and the matrix must exist, and no other task may write there.
     #[inline(always)]
-    pub unsafe fn at<S: Simd>(&self, simd: S, row: usize, column: usize) -> impl FnMut(usize, T::Vector<S>) {
+    pub unsafe fn at<S: Simd>(&self, _: S, row: usize, column: usize) -> impl FnMut(usize, T::Vector<S>) {
         let Panels { k, width, .. } = self.panels;
         let len = self.panels.matrix_len();
         let panel = column / width;
         let first = panel * k * width + row * self.panels.width_of(panel) + column % width;
+        let start = self.data.as_ptr().wrapping_add(first);
         #[inline(always)]
         // SAFETY: the caller's promise.
-        move |matrix, value| value.store_slice(unsafe { self.data.slice(matrix * len + first, lanes::<T, S>(simd)) })
+        move |matrix, value| unsafe { store::<T, S>(value, start.add(matrix * len)) }
     }
 }
 

@@ -83,7 +83,7 @@ impl Kernel {
         let [m, k, n] = [lhs[0].0, lhs[1].0, rhs[1].0];
         let rhs_len = k.saturating_mul(n);
         let work = m.saturating_mul(rhs_len);
-        let has_few_rows = m == 1 || (m <= THIN && rhs_len <= 1 << 16);
+        let has_few_rows = m == 1 || (m <= THIN && (rhs_len <= 1 << 16 || k <= STREAMS));
         let is_small = work <= TINY || rhs_len <= THIN * MAX_LANES;
         let is_along_k = is_contiguous(lhs[1]) && is_contiguous(rhs[0]);
         if work == 0 {

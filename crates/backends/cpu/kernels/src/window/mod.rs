@@ -5,5 +5,5 @@ mod geometry;
 mod indirection;
 
 pub(crate) use fold::{Fold, fold};
-pub use geometry::{Axis, Windows};
+pub use geometry::{Axis, Segment, Segments, Windows, boxes};
 pub(crate) use indirection::{Indirection, TapOffsets};

@@ -10,6 +10,26 @@
 //!
 //! A tile whose outputs would spoil each other is left out, and computed directly afterwards: see [`uneven`].
 
+/// Calls `body` for each of some rows and each vector of some columns, on all threads.
+macro_rules! each_vector {
+    ($rows:expr, $columns:expr, |$simd:ident, $row:ident| $prepare:expr, |$prepared:pat_param, $column:ident| $body:expr) => {{
+        let rows: usize = $rows;
+        let columns: usize = $columns;
+        let tasks = (rows * columns / 512).clamp(1, 4 * pool::available()).min(rows);
+        pool::for_each(tasks, |task| {
+            pool::account(part(rows, tasks, task).len() * columns * A * A * TRANSFORM_COST);
+            dispatch!(level(), $simd => for $row in part(rows, tasks, task) {
+                let $prepared = $prepare;
+                for $column in (0..columns).step_by(lanes::<T, _>($simd)) {
+                    $body;
+                }
+            })
+        })
+    }};
+}
+
+mod filters;
+mod gradient;
 mod matrices;
 mod outputs;
 mod patches;
@@ -29,11 +49,10 @@ use uneven::UnevenTiles;
 
 use super::descriptor::{Conv, Filter};
 use super::{TRANSFORM_COST, direct};
-use crate::gemm::{self, Epilogue, Packed, Rhs};
-use crate::partition::{part, sum_of_parts};
-use crate::pool::{self, Disjoint};
-use crate::simd::{MAX_LANES, Real, dispatch, lanes, level, load_padded, splat, store, store_clipped};
-use crate::{Aligned, Result, copy};
+use crate::gemm::{Epilogue, Packed};
+use crate::partition::part;
+use crate::simd::{Real, dispatch, lanes, level, load_padded, splat, store};
+use crate::{Aligned, Result, pool};
 
 /// The elements of a block that one thread keeps to itself, and of one that the threads share.
 const PER_THREAD_BLOCK: usize = 1 << 17;
@@ -47,28 +66,6 @@ const SMALL_PREPARED_FILTER: usize = 1 << 22;
 /// Images of this many elements are prefetched by the transforms, this many tiles ahead.
 const MIN_PREFETCHED: usize = 1 << 17;
 const PREFETCH_DISTANCE: usize = 2;
-/// The fewest tiles that repay a gradient of their own.
-const MIN_TILES_PER_PART: usize = 96;
-/// The elements of the part of a transformed filter that is made, used and dropped at one go.
-const CHANNEL_BLOCK: usize = 1 << 17;
-
-/// Calls `body` for each of some rows and each vector of some columns, on all threads.
-macro_rules! each_vector {
-    ($rows:expr, $columns:expr, |$simd:ident, $row:ident| $prepare:expr, |$prepared:pat_param, $column:ident| $body:expr) => {{
-        let rows: usize = $rows;
-        let columns: usize = $columns;
-        let tasks = (rows * columns / 512).clamp(1, 4 * pool::available()).min(rows);
-        pool::for_each(tasks, |task| {
-            pool::account(part(rows, tasks, task).len() * columns * A * A * TRANSFORM_COST);
-            dispatch!(level(), $simd => for $row in part(rows, tasks, task) {
-                let $prepared = $prepare;
-                for $column in (0..columns).step_by(lanes::<T, _>($simd)) {
-                    $body;
-                }
-            })
-        })
-    }};
-}
 
 impl<const M: usize, const A: usize> Tiling<M, A>
 where
@@ -110,44 +107,6 @@ where
             }),
             columns: from_fn(|j| inside(left + j, before, columns).map_or(OUTSIDE, |column| column * channels)),
         }
-    }
-
-    /// The filter of some outputs at each point, as inputs × outputs.
-    pub fn transform_filter<T: Real>(conv: &Conv, filter: Filter<T>, outputs: Range<usize>) -> Result<Packed<T>> {
-        let filter =
-            Filter { start: filter.start.wrapping_add_signed(outputs.start as isize * filter.output), ..filter };
-        let inputs = conv.in_channels;
-        let outputs = outputs.len();
-        let mut copy;
-        let Filter { data, start, input, taps: [_, down, across], .. } = if filter.output == 1 {
-            filter
-        } else {
-            let to = [3 * inputs * outputs, inputs * outputs, outputs, 1].map(|stride| stride as isize);
-            let from = [(3, filter.taps[1]), (3, filter.taps[2]), (inputs, filter.input), (outputs, filter.output)];
-            let axes: [_; 4] = from_fn(|i| copy::Axis { len: from[i].0, from: from[i].1, to: to[i] });
-            // SAFETY: the copy below fills it.
-            copy = unsafe { Aligned::uninit(9 * inputs * outputs) }?;
-            copy::strided(&axes, filter.data, filter.start, &mut copy, 0);
-            Filter { data: &copy, start: 0, output: 1, input: to[2], taps: [0, to[0], to[1]] }
-        };
-        // SAFETY: the transform below writes every vector.
-        let mut packed = unsafe { Packed::<T>::uninit(A * A, inputs, outputs) }?;
-        let writer = packed.writer();
-        each_vector!(inputs, outputs, |simd, row| start.wrapping_add_signed(row as isize * input), |first, column| {
-            let tap =
-                |i: usize, j: usize| (first + column).wrapping_add_signed(i as isize * down + j as isize * across);
-            // SAFETY: each row belongs to one task.
-            let mut write = unsafe { writer.at(simd, row, column) };
-            transform::<T, _, A, 3>(
-                simd,
-                &Self::FILTER,
-                #[inline(always)]
-                |i, j| load_padded(simd, data, tap(i, j)),
-                #[inline(always)]
-                |i, j, value| write(i * A + j, value),
-            );
-        });
-        Ok(packed)
     }
 
     /// The pixels under a tile, or zeros if it is uneven.
@@ -210,12 +169,6 @@ where
     fn blocks(conv: &Conv, elements: usize) -> usize {
         Self::tiles(conv)
             .div_ceil((elements / (A * A * (conv.in_channels + conv.out_channels))).max(MIN_TILES_PER_BLOCK))
-    }
-
-    /// Cuts the output channels into blocks whose transformed filters are small.
-    fn channel_blocks(conv: &Conv) -> Vec<Range<usize>> {
-        let width = (CHANNEL_BLOCK / (A * A * conv.in_channels)).max(1).next_multiple_of(4 * MAX_LANES);
-        (0..conv.out_channels).step_by(width).map(|first| first..conv.out_channels.min(first + width)).collect()
     }
 
     /// Writes `epilogue(x ⋆ filter)`, where `prepared` is the whole of the transformed filter.
@@ -330,99 +283,5 @@ where
         let offset = |[image, top, left]: [usize; 3]| (((image * rows + top) * columns + left) * channels) as isize;
         let is_large = conv.windows.batch * rows * columns * channels >= MIN_PREFETCHED;
         is_large.then(|| offset(Self::corner(conv, tile + PREFETCH_DISTANCE)) - offset(Self::corner(conv, tile)))
-    }
-
-    /// Writes the gradient of the filter, as taps × inputs × outputs. A small one is summed in parts, so that no
-    /// transformed tile has to pass from one core to another.
-    pub fn weight_gradient<T: Real>(conv: &Conv, x: &[T], dy: &[T], dw: &mut [T]) -> Result {
-        let x = PatchSource::new(x, conv.in_channels)?;
-        let dy = PatchSource::new(dy, conv.out_channels)?;
-        let is_small = A * A * conv.in_channels * conv.out_channels <= SMALL_FILTER;
-        let parts = if is_small { 1 << (Self::tiles(conv) / MIN_TILES_PER_PART).clamp(1, 16).ilog2() } else { 1 };
-        let uneven = UnevenTiles::default();
-        let sum_part = |index, sums: &mut [T]| Self::sum_tiles(conv, [&x, &dy], parts, index, &uneven, sums);
-        if parts == 1 {
-            sum_part(0, dw)?;
-        } else {
-            let sums = sum_of_parts(parts, dw.len(), sum_part)?;
-            dw.copy_from_slice(&sums[..dw.len()]);
-        }
-
-        uneven.for_each_batch::<M>(conv, |tiles, of_tiles| {
-            let patches = uneven::gather(&x, tiles.iter().map(|&tile| Self::pixels::<A>(conv, tile, true)))?;
-            let grads = uneven::gather(&dy, tiles.iter().map(|&tile| Self::pixels::<M>(conv, tile, false)))?;
-            let mut terms = Aligned::zeroed(dw.len())?;
-            direct::weight_gradient(of_tiles, &patches, &grads, &mut terms)?;
-            for (sum, &term) in dw.iter_mut().zip(terms.iter()) {
-                *sum += term;
-            }
-            Ok(())
-        })
-    }
-
-    /// Writes the gradient that comes from the `index`th of some parts of the tiles.
-    fn sum_tiles<T: Real>(
-        conv: &Conv,
-        [x, dy]: [&PatchSource<T>; 2],
-        parts: usize,
-        index: usize,
-        uneven: &UnevenTiles,
-        dw: &mut [T],
-    ) -> Result {
-        let inputs = conv.in_channels;
-        let channel_blocks = Self::channel_blocks(conv);
-        let dw = Disjoint::new(dw);
-        let blocks = Self::blocks(conv, SHARED_BLOCK).div_ceil(parts);
-        for block in 0..blocks {
-            let tiles = part(Self::tiles(conv), parts * blocks, index * blocks + block);
-            let input = Self::transform_input(conv, x, tiles.clone(), uneven, None)?;
-            pool::try_spread(channel_blocks.len(), |channel_block| {
-                let first = channel_blocks[channel_block].start;
-                let outputs = channel_blocks[channel_block].len();
-                // SAFETY: the transform below writes every vector.
-                let mut grad = unsafe { Packed::<T>::uninit(A * A, tiles.len(), outputs) }?;
-                let writer = grad.writer();
-                each_vector!(
-                    tiles.len(),
-                    outputs,
-                    |simd, row| dy.patch(Self::pixels::<M>(conv, tiles.start + row, false)),
-                    |pixels, column| {
-                        // SAFETY: each row belongs to one task.
-                        let mut write = unsafe { writer.at(simd, row, column) };
-                        transform::<T, _, A, M>(
-                            simd,
-                            &Self::OUTPUT_TRANSPOSED,
-                            pixels.reader(simd, first + column),
-                            #[inline(always)]
-                            |i, j, value| write(i * A + j, value),
-                        );
-                    }
-                );
-                let mut sums = Points::<T>::new(A * A, inputs, outputs)?;
-                sums.fill(|point, out| {
-                    gemm::matmul(&input.matrix(point).transposed(), Rhs::Packed(&grad, point), Epilogue::default(), out)
-                })?;
-                each_vector!(inputs, outputs, |simd, row| row * conv.out_channels + first, |start, column| {
-                    transform::<T, _, 3, A>(
-                        simd,
-                        &Self::FILTER_TRANSPOSED,
-                        sums.reader::<_, A>(simd, row, column),
-                        #[inline(always)]
-                        |i, j, value| {
-                            // SAFETY: these outputs of an input belong to one task.
-                            let total = unsafe {
-                                dw.slice((i * 3 + j) * inputs * conv.out_channels + start + column, outputs - column)
-                            };
-                            store_clipped::<T, _>(
-                                if block == 0 { value } else { value + load_padded(simd, total, 0) },
-                                total,
-                            );
-                        },
-                    );
-                });
-                Ok(())
-            })?;
-        }
-        Ok(())
     }
 }

@@ -152,6 +152,7 @@ impl<'a, T: Real> Products<'a, T> {
 }
 
 /// Whether a tile needs the points of one of the kinds of [`Products::in_cache`].
+#[inline]
 fn is_needed(kind: usize, [lacks_row, lacks_column]: Cut) -> bool {
     !((kind & 2 != 0 && lacks_row) || (kind & 1 != 0 && lacks_column))
 }
