@@ -129,11 +129,16 @@ def test_gelu_joins_the_epilogue_and_changes_no_bit(capfd, monkeypatch):
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 @pytest.mark.parametrize("channels", [3, 70])
-def test_max_pooling(dtype, channels):
-    x = draw(np.random.RandomState(0), (2, channels, 7, 8), dtype, 100)
-    padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)], constant_values=np.iinfo(dtype).min)
-    expected = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))[:, :, ::2, ::2].max((4, 5))
-    np.testing.assert_array_equal(nd.Pooling(array(x), kernel=(3, 3), stride=(2, 2), pad=(1, 1)).asnumpy(), expected)
+@pytest.mark.parametrize(
+    ("kernel", "stride", "pad"),
+    [((3, 3), (2, 2), (1, 1)), ((1, 2), (1, 3), (0, 0)), ((5,), (1,), (2,)), ((2, 3, 4), (2, 1, 3), (1, 0, 2))],
+)
+def test_max_pooling(dtype, channels, kernel, stride, pad):
+    x = draw(np.random.RandomState(0), (2, channels, *(5, 7, 8)[-len(kernel) :]), dtype, 100)
+    padded = np.pad(x, [(each, each) for each in (0, 0, *pad)], constant_values=np.iinfo(dtype).min)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (1, 1, *kernel))
+    expected = windows[tuple(slice(0, None, step) for step in (1, 1, *stride))].max(tuple(range(-x.ndim, 0)))
+    np.testing.assert_array_equal(nd.Pooling(array(x), kernel, stride=stride, pad=pad).asnumpy(), expected)
 
 
 def test_a_cast_to_bytes_truncates_and_wraps():

@@ -105,7 +105,7 @@ fn launch_primitive(primitive: &Primitive, inputs: &[Operand], outputs: &mut [Ou
         &CheckIndices { len, from_end } => indexing::check(len, from_end, inputs[0].values(), outputs[0].values())?,
         Gemm(sums) if is_byte(inputs[0].dtype) => integer::gemm(sums, inputs, &mut outputs[0])?,
         Conv(form, sums) if is_byte(inputs[0].dtype) => integer::conv(form, sums, inputs, &mut outputs[0])?,
-        Pool(windows, _) if is_byte(dtype) => integer::max_pool(windows, &inputs[0], &mut outputs[0]),
+        Pool(windows, _) if is_byte(dtype) => integer::max_pool(windows, &inputs[0], &mut outputs[0])?,
         Gemm(sums) => with_real_weights(
             inputs,
             outputs,

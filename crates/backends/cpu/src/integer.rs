@@ -45,9 +45,9 @@ pub fn conv(form: &Convolution, sums: &Accumulator, inputs: &[Operand], out: &mu
     run(&image::sizes(form, inputs[0].shape(), out.shape()), image::filter(&inputs[1]), sums, inputs, out)
 }
 
-pub fn max_pool(form: &[Window], x: &Operand, out: &mut Output) {
+pub fn max_pool(form: &[Window], x: &Operand, out: &mut Output) -> Result {
     let windows = image::windows(form, x.shape(), out.shape());
-    remx_int8::max_pool(&windows, x.shape()[1], x.values(), x.dtype == DType::I8, out.values());
+    Ok(remx_int8::max_pool(&windows, x.shape()[1], x.values(), x.dtype == DType::I8, out.values())?)
 }
 
 fn run(conv: &Conv, filter: Filter<i8>, sums: &Accumulator, inputs: &[Operand], out: &mut Output) -> Result {

@@ -30,10 +30,10 @@ pub fn available() -> Vec<(&'static str, InstructionSet)> {
     sets
 }
 
-entry_point!(words, "neon", Words, Floats, 4 x 1);
-entry_point!(dots, "dotprod", Dots, Floats, 4 x 1);
-entry_point!(dots_depthwise, "dotprod", DepthwiseDots, Floats, 4 x 1);
-entry_point!(matrices, "neon,i8mm", Matrices, Floats, 4 x 1);
+entry_point!(words, "neon", Words, Floats, [4, 2, 1] x 1);
+entry_point!(dots, "dotprod", Dots, Floats, [4, 2, 1] x 1);
+entry_point!(dots_depthwise, "dotprod", DepthwiseDots, Floats, [4, 2, 1] x 1);
+entry_point!(matrices, "neon,i8mm", Matrices, Floats, [4, 2, 1] x 1);
 
 type Totals = [int32x4_t; 4];
 
@@ -164,12 +164,12 @@ impl Tiles for Matrices {
         const DEPTH: usize = 8;
         const { assert!(ROWS <= 4 && PANELS == 1) };
         let mut totals = [[vdupq_n_s32(0); PANEL / 2]; 2];
-        let mut panel = block.strip.as_ptr();
         // SAFETY: the caller's promise. A panel has a row for each input of each run.
         unsafe {
-            for &run in block.runs {
+            for run in block.runs {
+                let mut panel = block.strip.as_ptr().add(run.row * PANEL);
                 for step in 0..block.run_len / DEPTH {
-                    let inputs = block.image.add(run + step * DEPTH);
+                    let inputs = block.image.add(run.input + step * DEPTH);
                     let weights: [int8x16_t; PANEL / 2] = read(panel);
                     for (pair, totals) in totals.iter_mut().enumerate().take(ROWS.div_ceil(2)) {
                         let first = read(inputs.add(pixels[2 * pair]));

@@ -6,13 +6,14 @@
 
 use std::array::from_fn;
 use std::ops::Range;
+use std::ptr;
 
 use bytemuck::Pod;
 use remx_kernels::conv::Conv;
 use remx_kernels::{Aligned, Result, pool, reserve, vectorized};
 
 use crate::epilogue::Epilogue;
-use crate::microkernel::Block;
+use crate::microkernel::{Block, Run};
 use crate::pack::Packed;
 use crate::stage::Staging;
 use crate::{PANEL, task_count};
@@ -40,10 +41,11 @@ pub fn convolve(conv: &Conv, x: &[u8], is_signed: bool, weights: &Packed, epilog
     for (pixel, window) in windows[..segment_len].iter_mut().enumerate() {
         *window = pixel * width.stride * column_bytes;
     }
+    let outputs: [usize; MAX_SEGMENT] = from_fn(|pixel| pixel * conv.out_channels);
     let mut run_offsets = Vec::new();
     reserve(&mut run_offsets, runs.count)?;
     let offset = |run| run / width.size * layer_bytes + run % width.size * width.dilation * column_bytes;
-    run_offsets.extend((0..runs.count).map(offset));
+    run_offsets.extend((0..runs.count).map(|run| Run { input: offset(run), row: run * runs.padded_len }));
     let zeros = Aligned::zeroed(columns_under(segment_len).min(width.input) * conv.in_channels)?;
     let image = Image { conv, x, is_signed, zeros: &zeros };
 
@@ -67,11 +69,13 @@ pub fn convolve(conv: &Conv, x: &[u8], is_signed: bool, weights: &Packed, epilog
                 let block = Block {
                     image: staged[strip.first_input * channel_bytes..].as_ptr(),
                     pixels: windows,
+                    outputs: &outputs[..windows.len()],
                     runs: &run_offsets,
                     run_len: runs.padded_len,
                     strip: weights.panels(strip),
                     start: weights.start(strip, is_signed),
                     place: strip.place(line * width.output + first),
+                    upcoming: (ptr::null(), 0),
                 };
                 // SAFETY: every run lies in `staged`, the micro-kernel was chosen for this CPU, and no other task has
                 // these pixels.

@@ -129,7 +129,7 @@ fn panel_len<const PANELS: usize>(panel: usize, len: usize) -> usize {
     if panel + 1 < PANELS { PANEL } else { len - panel * PANEL }
 }
 
-/// Where sums belong: to `channels` channels of successive pixels.
+/// Where sums belong: to `channels` channels of some pixels, which are counted from a first.
 #[derive(Clone, Copy)]
 pub struct Place {
     pub first_pixel: usize,
@@ -179,12 +179,12 @@ impl<'a> Epilogue<'a> {
 
     /// Asks for the residual of a tile, which then arrives while the tile is summed.
     #[inline(always)]
-    pub fn prefetch<const ROWS: usize, const PANELS: usize>(&self, place: Place) {
+    pub fn prefetch<const ROWS: usize, const PANELS: usize>(&self, place: Place, pixels: &[usize; ROWS]) {
         let first = place.first_pixel * self.pitch + place.first_channel;
-        let bytes = |all: *const u8| (0..ROWS).for_each(|row| prefetch(all.wrapping_add(first + row * self.pitch)));
+        let bytes = |all: *const u8| pixels.iter().for_each(|pixel| prefetch(all.wrapping_add(first + pixel)));
         let floats = |all: *const f32| {
-            for row in 0..ROWS {
-                (0..PANELS).for_each(|panel| prefetch(all.wrapping_add(first + row * self.pitch + panel * PANEL)));
+            for pixel in pixels {
+                (0..PANELS).for_each(|panel| prefetch(all.wrapping_add(first + pixel + panel * PANEL)));
             }
         };
         match self.middle.first() {
@@ -205,14 +205,15 @@ impl<'a> Epilogue<'a> {
         &self,
         sums: &[[Sums; PANELS]; ROWS],
         place: Place,
+        pixels: &[usize; ROWS],
     ) {
         // SAFETY: the caller's promise.
         unsafe {
             if !L::HAS_MASKS && place.channels == PANELS * PANEL {
                 // In this copy of the code, the length of each panel is a constant.
-                return self.run::<L, ROWS, PANELS>(sums, Place { channels: PANELS * PANEL, ..place });
+                return self.run::<L, ROWS, PANELS>(sums, Place { channels: PANELS * PANEL, ..place }, pixels);
             }
-            self.run::<L, ROWS, PANELS>(sums, place);
+            self.run::<L, ROWS, PANELS>(sums, place, pixels);
         }
     }
 
@@ -221,12 +222,13 @@ impl<'a> Epilogue<'a> {
         &self,
         sums: &[[Sums; PANELS]; ROWS],
         place: Place,
+        pixels: &[usize; ROWS],
     ) {
         let pitch = self.pitch;
         let first = place.first_pixel * pitch + place.first_channel;
         let out = self.out.as_ptr();
         let len = |panel: usize| panel_len::<PANELS>(panel, place.channels);
-        let at = |row: usize, panel: usize| first + row * pitch + panel * PANEL;
+        let at = |row: usize, panel: usize| first + pixels[row] + panel * PANEL;
         let mut tile = [[L::splat(0.0); PANELS]; ROWS];
 
         // A closure would not be compiled for the caller's instruction set.

@@ -1,7 +1,10 @@
 //! What a micro-kernel is, the loops that they share, and the choice among them.
 
+use std::array::from_fn;
 use std::mem::transmute_copy;
 use std::sync::LazyLock;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::compiler_fence;
 
 use remx_kernels::simd::prefetch;
 
@@ -22,8 +25,10 @@ pub struct Block<'a> {
     pub image: *const u8,
     /// The byte at which each pixel's window starts.
     pub pixels: &'a [usize],
-    /// The byte, within a window, at which each run of adjacent inputs starts.
-    pub runs: &'a [usize],
+    /// The element of the output at which each pixel starts, counted from the place's first pixel.
+    pub outputs: &'a [usize],
+    /// The runs of adjacent inputs in a window. Those in the padding may be left out.
+    pub runs: &'a [Run],
     /// The inputs of a run.
     pub run_len: usize,
     /// The panels, one after another.
@@ -31,6 +36,17 @@ pub struct Block<'a> {
     /// What the sums of each panel start from.
     pub start: &'a [Sums],
     pub place: Place,
+    /// Where some bytes that are needed next start, and how many there are. They are fetched meanwhile.
+    pub upcoming: (*const i8, usize),
+}
+
+/// Where some adjacent inputs start.
+#[derive(Clone, Copy)]
+pub struct Run {
+    /// The byte within a window.
+    pub input: usize,
+    /// The row of a panel.
+    pub row: usize,
 }
 
 /// Sums a block, and runs the epilogue. Every run must be readable, the CPU must have the instructions, and nothing
@@ -88,8 +104,9 @@ impl Prefetcher {
     /// The tiles of a block share the work.
     #[inline(always)]
     fn new(block: &Block, tiles: usize) -> Self {
-        let pace = (16 * PANEL * block.start.len()) as u32 / tiles.max(1) as u32;
-        Self { next: block.strip.as_ptr_range().end, pace: pace as usize }
+        let (next, bytes) = block.upcoming;
+        let inputs = tiles * block.runs.len() * block.run_len;
+        Self { next, pace: if bytes == 0 { 0 } else { (16 * bytes).div_ceil(inputs.max(1)) } }
     }
 
     /// Takes the turn of a step of `depth` inputs.
@@ -113,56 +130,76 @@ pub trait Tiles {
     ) -> [[Sums; PANELS]; ROWS];
 }
 
-/// A [`Multiply`] for strips of `PANELS` panels, in tiles of `ROWS` pixels and then in smaller ones.
-#[inline(always)]
-pub unsafe fn multiply<T: Tiles, L: Lanes, const ROWS: usize, const PANELS: usize>(block: &Block, epilogue: &Epilogue) {
-    // SAFETY: the promises of `Multiply`.
-    unsafe {
-        let mut rest = whole_tiles::<T, L, ROWS, PANELS>(block, epilogue);
-        if ROWS > 2 {
-            rest = whole_tiles::<T, L, 2, PANELS>(&rest, epilogue);
+/// The pixels of a block that are still to be done, and the tiles that they are to make: as few as can be, of nearly
+/// equal heights, since a short one waits for its weights.
+pub struct Tiling<'a> {
+    block: &'a Block<'a>,
+    /// The heights that a tile may have, the tallest first.
+    heights: &'a [usize],
+    done: usize,
+    tiles_left: usize,
+    prefetcher: Prefetcher,
+}
+
+impl<'a> Tiling<'a> {
+    #[inline(always)]
+    pub fn new(block: &'a Block, heights: &'a [usize]) -> Self {
+        let tiles = block.pixels.len().div_ceil(heights[0]);
+        Self { block, heights, done: 0, tiles_left: tiles, prefetcher: Prefetcher::new(block, tiles) }
+    }
+
+    /// Finishes the tiles of the next height, which is `ROWS`. One that would reach past the block repeats a pixel.
+    ///
+    /// # Safety
+    /// As for [`Tiles::sum`].
+    #[inline(always)]
+    pub unsafe fn finish<T: Tiles, L: Lanes, const ROWS: usize, const PANELS: usize>(&mut self, epilogue: &Epilogue) {
+        let block = self.block;
+        self.heights = &self.heights[1..];
+        let shorter = self.heights.first().copied().unwrap_or(0);
+        let count = block.pixels.len().saturating_sub(self.done + self.tiles_left * shorter).div_ceil(ROWS - shorter);
+        let mut filled;
+        for _ in 0..count {
+            let rest = [&block.pixels[self.done..], &block.outputs[self.done..]];
+            let [pixels, outputs] = match rest.map(<[usize]>::first_chunk::<ROWS>) {
+                [Some(pixels), Some(outputs)] => [pixels, outputs],
+                _ => {
+                    filled = rest.map(repeat_last);
+                    filled.each_ref()
+                }
+            };
+            epilogue.prefetch::<ROWS, PANELS>(block.place, outputs);
+            // SAFETY: the caller's promise.
+            unsafe {
+                epilogue.finish::<L, ROWS, PANELS>(&T::sum(block, pixels, &mut self.prefetcher), block.place, outputs)
+            };
+            self.done += ROWS;
         }
-        whole_tiles::<T, L, 1, PANELS>(&rest, epilogue);
+        self.tiles_left -= count;
     }
 }
 
-/// Finishes as many tiles of this size as a block has, and gives what is left of it.
-///
-/// # Safety
-/// As for [`Tiles::sum`].
-#[inline(always)]
-pub unsafe fn whole_tiles<'a, T: Tiles, L: Lanes, const ROWS: usize, const PANELS: usize>(
-    block: &Block<'a>,
-    epilogue: &Epilogue,
-) -> Block<'a> {
-    let (tiles, pixels) = block.pixels.as_chunks::<ROWS>();
-    let mut prefetcher = Prefetcher::new(block, tiles.len());
-    let mut place = block.place;
-    for tile in tiles {
-        epilogue.prefetch::<ROWS, PANELS>(place);
-        // SAFETY: the caller's promise.
-        unsafe { epilogue.finish::<L, ROWS, PANELS>(&T::sum(block, tile, &mut prefetcher), place) };
-        place.first_pixel += ROWS;
-    }
-    Block { pixels, place, ..*block }
+#[cold]
+fn repeat_last<const ROWS: usize>(values: &[usize]) -> [usize; ROWS] {
+    from_fn(|row| values[row.min(values.len() - 1)])
 }
 
-/// Defines a [`Multiply`] with some target features, from the pixels of its tile for each number of panels.
+/// Defines a [`Multiply`] with some target features, from the heights of its tiles for each number of panels.
 macro_rules! entry_point {
-    ($name:ident, $features:literal, $tiles:ty, $lanes:ty, $($rows:literal x $panels:literal),+) => {
+    ($name:ident, $features:literal, $tiles:ty, $lanes:ty, $([$($rows:literal),+] x $panels:literal),+) => {
         unsafe fn $name(block: &$crate::microkernel::Block, epilogue: &$crate::epilogue::Epilogue) {
-            #[inline(never)]
-            #[target_feature(enable = $features)]
-            unsafe fn run<const ROWS: usize, const PANELS: usize>(
-                block: &$crate::microkernel::Block,
-                epilogue: &$crate::epilogue::Epilogue,
-            ) {
-                // SAFETY: the promises of `Multiply`.
-                unsafe { $crate::microkernel::multiply::<$tiles, $lanes, ROWS, PANELS>(block, epilogue) }
-            }
             match block.start.len() {
-                // SAFETY: the promises of `Multiply`.
-                $($panels => unsafe { run::<$rows, $panels>(block, epilogue) },)+
+                $($panels => {
+                    #[inline(never)]
+                    #[target_feature(enable = $features)]
+                    unsafe fn run(block: &$crate::microkernel::Block, epilogue: &$crate::epilogue::Epilogue) {
+                        let mut tiling = $crate::microkernel::Tiling::new(block, &[$($rows),+]);
+                        // SAFETY: the promises of `Multiply`.
+                        unsafe { $(tiling.finish::<$tiles, $lanes, $rows, $panels>(epilogue);)+ }
+                    }
+                    // SAFETY: the promises of `Multiply`.
+                    unsafe { run(block, epilogue) }
+                })+
                 panels => unreachable!("a strip of {panels} panels"),
             }
         }
@@ -207,9 +244,9 @@ impl<D: Dot> Tiles for D {
         // SAFETY: the caller's promise. A panel has a row for each input of each run, and totals are plain sums.
         unsafe {
             let mut totals: [[D::Totals; PANELS]; ROWS] = [read(block.start.as_ptr()); ROWS];
-            let mut first_panel = block.strip.as_ptr();
-            for &run in block.runs {
-                let mut inputs = block.image.add(run);
+            for run in block.runs {
+                let mut inputs = block.image.add(run.input);
+                let mut first_panel = block.strip.as_ptr().add(run.row * PANEL);
                 for _ in 0..steps {
                     let mut weights = [D::load(first_panel); PANELS];
                     for (panel, weights) in weights.iter_mut().enumerate().skip(1) {
@@ -218,6 +255,10 @@ impl<D: Dot> Tiles for D {
                     for (totals, &pixel) in totals.iter_mut().zip(pixels) {
                         for (panel, totals) in totals.iter_mut().enumerate() {
                             *totals = D::add(*totals, (inputs.add(panel * between_panels), pixel), &weights[panel]);
+                        }
+                        if D::IS_DEPTHWISE {
+                            // Keeps the next pixel's loads behind these: there are no registers to spare for them.
+                            compiler_fence(SeqCst);
                         }
                     }
                     if !D::IS_DEPTHWISE {

@@ -20,6 +20,8 @@ pub(crate) struct Runs {
     pub len: usize,
     pub padded_len: usize,
     pub count: usize,
+    /// Whether a run can start and end at any of its taps, without padding.
+    pub is_divisible: bool,
 }
 
 impl Runs {
@@ -29,12 +31,19 @@ impl Runs {
         if inputs == 1 && conv.out_channels == conv.groups {
             let taps = set.depthwise.interleave;
             let count = (conv.windows.taps() / across.size).div_ceil(taps) * across.size;
-            return Self { is_depthwise: true, taps, len: taps, padded_len: taps, count };
+            return Self { is_depthwise: true, taps, len: taps, padded_len: taps, count, is_divisible: false };
         }
         let taps = if conv.groups == 1 && across.dilation == 1 { across.size } else { 1 };
         let len = taps * inputs;
         let padded_len = len.next_multiple_of(set.run_unit);
-        Self { is_depthwise: false, taps, len, padded_len, count: conv.windows.taps() / taps }
+        Self {
+            is_depthwise: false,
+            taps,
+            len,
+            padded_len,
+            count: conv.windows.taps() / taps,
+            is_divisible: inputs.is_multiple_of(set.run_unit),
+        }
     }
 
     pub fn depth(&self) -> usize {
@@ -42,7 +51,7 @@ impl Runs {
     }
 
     /// Where the weights of a tap start among those of an output channel, in a window of this width.
-    fn position(&self, tap: usize, width: usize) -> usize {
+    pub fn position(&self, tap: usize, width: usize) -> usize {
         if self.is_depthwise {
             let row = tap / width;
             return (row / self.taps * width + tap % width) * self.taps + row % self.taps;

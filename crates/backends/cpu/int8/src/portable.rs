@@ -3,25 +3,26 @@
 use std::array::from_fn;
 
 use crate::depthwise::weave_bytes;
-use crate::epilogue::Lanes;
-use crate::microkernel::{Dot, Inputs, InstructionSet, MicroKernel, multiply, read};
+use crate::epilogue::{Epilogue, Lanes};
+use crate::microkernel::{Block, Dot, Inputs, InstructionSet, MicroKernel, Tiling, read};
 use crate::stage::Staging;
 use crate::{PANEL, Sums};
 
-const GENERAL: MicroKernel = MicroKernel {
-    multiply: multiply::<Portable<false>, Floats, 2, 1>,
-    staging: Staging::Wide,
-    interleave: 1,
-    panels: 1,
-};
+const GENERAL: MicroKernel =
+    MicroKernel { multiply: multiply::<false>, staging: Staging::Wide, interleave: 1, panels: 1 };
 
 pub const KERNELS: InstructionSet = InstructionSet {
     run_unit: 1,
     general: GENERAL,
     with_headroom: None,
-    depthwise: MicroKernel { multiply: multiply::<Portable<true>, Floats, 2, 1>, ..GENERAL },
+    depthwise: MicroKernel { multiply: multiply::<true>, ..GENERAL },
     weave: weave_bytes,
 };
+
+unsafe fn multiply<const IS_DEPTHWISE: bool>(block: &Block, epilogue: &Epilogue) {
+    // SAFETY: the promises of `Multiply`.
+    unsafe { Tiling::new(block, &[2]).finish::<Portable<IS_DEPTHWISE>, Floats, 2, 1>(epilogue) }
+}
 
 struct Portable<const IS_DEPTHWISE: bool>;
 

@@ -11,7 +11,7 @@ use remx_kernels::amx::{Configuration, FULL_TILES, TILE_ROW_BYTES, TILE_ROWS};
 
 use super::avx512::{Avx512, VNNI};
 use crate::epilogue::Epilogue;
-use crate::microkernel::{Block, InstructionSet, MicroKernel, Prefetcher, Tiles, read, whole_tiles};
+use crate::microkernel::{Block, InstructionSet, MicroKernel, Prefetcher, Tiles, Tiling, read};
 use crate::{PANEL, Sums};
 
 /// Registers 0 to 3 hold the sums of four panels. This one holds the inputs, and the next two take turns with weights.
@@ -88,14 +88,20 @@ unsafe fn multiply<U: TileUnit>(block: &Block, epilogue: &Epilogue) {
             return (VNNI.general.multiply)(block, epilogue);
         }
         U::configure(&FULL_TILES);
-        let rest = match block.start.len() {
-            1 => whole_tiles::<Amx<U>, Avx512, TILE_ROWS, 1>(block, epilogue),
-            2 => whole_tiles::<Amx<U>, Avx512, TILE_ROWS, 2>(block, epilogue),
-            3 => whole_tiles::<Amx<U>, Avx512, TILE_ROWS, 3>(block, epilogue),
-            _ => whole_tiles::<Amx<U>, Avx512, TILE_ROWS, 4>(block, epilogue),
-        };
+        let done = block.pixels.len() / TILE_ROWS * TILE_ROWS;
+        let whole = Block { pixels: &block.pixels[..done], outputs: &block.outputs[..done], ..*block };
+        let mut tiling = Tiling::new(&whole, &[TILE_ROWS]);
+        match block.start.len() {
+            1 => tiling.finish::<Amx<U>, Avx512, TILE_ROWS, 1>(epilogue),
+            2 => tiling.finish::<Amx<U>, Avx512, TILE_ROWS, 2>(epilogue),
+            3 => tiling.finish::<Amx<U>, Avx512, TILE_ROWS, 3>(epilogue),
+            _ => tiling.finish::<Amx<U>, Avx512, TILE_ROWS, 4>(epilogue),
+        }
         U::release();
-        (VNNI.general.multiply)(&rest, epilogue);
+        (VNNI.general.multiply)(
+            &Block { pixels: &block.pixels[done..], outputs: &block.outputs[done..], ..*block },
+            epilogue,
+        );
     }
 }
 
@@ -128,9 +134,9 @@ impl<U: TileUnit> Tiles for Amx<U> {
         // SAFETY: the caller's promise. A run is whole rows of a tile, and the stores fill `sums`.
         unsafe {
             each_panel!(|P| U::load::<P>(block.start.as_ptr().add(P.into()).cast(), 0));
-            let mut weights = block.strip.as_ptr().cast::<u8>();
-            for &run in block.runs {
-                for at in (run..run + block.run_len).step_by(TILE_ROW_BYTES) {
+            for run in block.runs {
+                let mut weights = block.strip.as_ptr().add(run.row * PANEL).cast::<u8>();
+                for at in (run.input..run.input + block.run_len).step_by(TILE_ROW_BYTES) {
                     if is_even {
                         U::load::<INPUTS>(block.image.add(pixels[0] + at), stride);
                     } else {

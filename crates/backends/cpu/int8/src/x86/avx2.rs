@@ -29,11 +29,11 @@ pub const VNNI: InstructionSet = InstructionSet {
     weave: weave_bytes,
 };
 
-entry_point!(words, "avx2", Words<false>, Avx2, 4 x 1);
-entry_point!(words_depthwise, "avx2", Words<true>, Avx2, 4 x 1);
-entry_point!(bytes, "avx2", Bytes, Avx2, 4 x 1);
-entry_point!(vnni, "avx2,avxvnni", Vnni<false>, Avx2, 6 x 1);
-entry_point!(vnni_depthwise, "avx2,avxvnni", Vnni<true>, Avx2, 6 x 1);
+entry_point!(words, "avx2", Words<false>, Avx2, [4, 2, 1] x 1);
+entry_point!(words_depthwise, "avx2", Words<true>, Avx2, [4, 2, 1] x 1);
+entry_point!(bytes, "avx2", Bytes, Avx2, [4, 2, 1] x 1);
+entry_point!(vnni, "avx2,avxvnni", Vnni<false>, Avx2, [6, 4, 1] x 1);
+entry_point!(vnni_depthwise, "avx2,avxvnni", Vnni<true>, Avx2, [6, 4, 1] x 1);
 
 /// Four bytes for each channel of a panel, which are the same for all unless depthwise.
 #[inline(always)]

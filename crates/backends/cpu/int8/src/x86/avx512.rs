@@ -22,8 +22,8 @@ pub const VNNI: InstructionSet = InstructionSet {
     weave,
 };
 
-entry_point!(general, "avx512bw,avx512vl,avx512vnni", Vnni<false>, Avx512, 8 x 1, 8 x 2, 6 x 3, 6 x 4);
-entry_point!(depthwise, "avx512bw,avx512vl,avx512vnni", Vnni<true>, Avx512, 8 x 1, 8 x 2, 6 x 3, 6 x 4);
+entry_point!(general, "avx512bw,avx512vl,avx512vnni", Vnni<false>, Avx512, [8, 4, 1] x 1, [8, 4, 1] x 2, [6, 4, 1] x 3, [6, 5, 4, 1] x 4);
+entry_point!(depthwise, "avx512bw,avx512vl,avx512vnni", Vnni<true>, Avx512, [7] x 1, [7] x 2, [7, 4] x 3, [6, 4] x 4);
 
 struct Vnni<const IS_DEPTHWISE: bool>;
 
