@@ -10,8 +10,8 @@ use remx_runtime::{Buffer, Device, DeviceId, Executable, Operand, Output};
 use crate::integer::{self, is_byte};
 use crate::widen::{with_real_weights, with_reals};
 use crate::{
-    area, attention, chains, cross_entropy, gemm, image, indexing, map, movement, normalize, optimizer, random, reduce,
-    scan, sort, weight_casts,
+    area, attention, chains, cross_entropy, folding, gemm, image, indexing, map, movement, normalize, optimizer,
+    random, reduce, scan, sort,
 };
 
 /// The host. Its kernels run on the calling thread and the pool, and are done when they return.
@@ -53,7 +53,7 @@ unsafe impl Device for Cpu {
     }
 
     fn compile(&'static self, plan: Arc<Plan>) -> Result<Box<dyn Executable>> {
-        Ok(weight_casts::compile(plan, chains::compile))
+        Ok(folding::compile(plan, chains::compile))
     }
 
     fn launch(&'static self, operation: &Operation, inputs: &[Operand], outputs: &mut [Output]) -> Result<bool> {

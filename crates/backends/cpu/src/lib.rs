@@ -12,13 +12,13 @@ mod convert;
 mod cross_entropy;
 mod device;
 mod elementary;
+mod folding;
 mod gemm;
 mod image;
 mod indexing;
 mod integer;
 mod interpreter;
 mod lanes;
-
 mod map;
 mod movement;
 mod narrow;
@@ -34,7 +34,6 @@ mod space;
 mod special;
 mod superinstructions;
 mod tuning;
-mod weight_casts;
 mod widen;
 
 pub use device::Cpu;

@@ -91,6 +91,6 @@ fn widened(input: &Operand) -> Result<(Buffer, Layout)> {
     Ok((buffer, packed.broadcast_to(input.shape())?))
 }
 
-pub fn convert(from: &Operand, to: &mut Output) -> Result {
+fn convert(from: &Operand, to: &mut Output) -> Result {
     map::run(&Program::identity(), DType::F32, &[*from], std::slice::from_mut(to))
 }
