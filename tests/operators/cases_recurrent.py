@@ -15,7 +15,9 @@ def step(mode, of_input, of_state, hidden, cell, limits):
         return expit(leave) * np.tanh(cell), cell
     if mode == "gru":
         reset, update, _ = np.split(expit(of_input + of_state), 3)
-        return (1 - update) * np.tanh(of_input[-UNITS:] + reset * of_state[-UNITS:]) + update * hidden, cell
+        return (1 - update) * np.tanh(
+            np.split(of_input, 3)[2] + reset * np.split(of_state, 3)[2]
+        ) + update * hidden, cell
     return (np.tanh(of_input + of_state) if mode == "rnn_tanh" else np.maximum(of_input + of_state, 0)), cell
 
 

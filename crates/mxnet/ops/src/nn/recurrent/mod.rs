@@ -1,15 +1,15 @@
 //! The fused recurrent layers.
 //!
 //! Only the GEMM with the previous state runs step by step. The GEMM with the inputs, and the gradient of every
-//! weight, are each one GEMM over the whole sequence. Small steps that need no gradient run as one loop on the CPU.
+//! weight, are each one GEMM over the whole sequence. The steps are [tensor code](stepwise), or on the CPU a
+//! [single loop](fused).
 
-use std::sync::{Arc, OnceLock};
+mod fused;
+mod stepwise;
 
-use remx_kernels::recurrent;
 use remx_tensor::ir::composite::{Gates, RnnCell};
 
 use super::dropout::dropout;
-use crate::host::is_for_cpu;
 use crate::prelude::*;
 
 #[derive(Choice, Clone, Copy, PartialEq)]
@@ -78,51 +78,15 @@ struct Weights {
     state_bias: Tensor,
 }
 
-/// A linear map that is applied once at each step, and whose weight's gradient is one GEMM over all the steps.
-struct Stepwise {
+/// The recurrent part of one layer in one direction.
+struct Sweep {
+    cell: RnnCell,
+    backwards: bool,
+    /// The projections of the inputs, of shape (steps, batch, gates × units).
+    of_inputs: Tensor,
+    /// The weight and the bias of the hidden state.
     weight: Tensor,
-    bias: Option<Tensor>,
-    /// Stand-ins for the results, through which their gradients are collected.
-    collectors: Tensors,
-    inputs: Vec<Tensor>,
-    all_inputs: Arc<OnceLock<Tensor>>,
-}
-
-impl Stepwise {
-    fn new(weight: &Tensor, bias: Option<&Tensor>, steps: usize, batch: usize) -> Result<Self> {
-        let all_inputs = Arc::<OnceLock<Tensor>>::default();
-        let rows = Tensor::zeros(weight.dtype(), &[steps * batch, weight.shape()[0]])?;
-        let inputs = all_inputs.clone();
-        let parameters: List<_> = [weight].into_iter().chain(bias).collect();
-        let rows = rows.with_gradient(&parameters, Keep::Nothing, move |call| {
-            let grad = call.grad(0)?;
-            let inputs = if call.pass().differentiable { None } else { inputs.get() };
-            let weight = inputs.map(|inputs| grad.t()?.matmul(inputs)).transpose()?;
-            Ok(grads![weight, call.if_needed(1, || grad.sum_to(call.shape(1)))?])
-        });
-        let collectors = rows.split(0, vec![batch; steps])?;
-        let inputs = vec![rows; steps];
-        Ok(Self { weight: weight.clone(), bias: bias.map(Tensor::detach), collectors, inputs, all_inputs })
-    }
-
-    fn apply(&mut self, step: usize, x: &Tensor) -> Result<Tensor> {
-        self.inputs[step] = x.detach();
-        let y = x.detach().linear(&self.weight.detach(), self.bias.as_ref())?;
-        Ok(y.with_gradient(&[x, &self.weight, &self.collectors[step]], Keep::Only(&[0, 1]), |call| {
-            let grad = call.grad(0)?;
-            // Higher orders need the weight's gradient to be linked to each step's input.
-            let weight = call.pass().differentiable.then(|| grad.t()?.matmul(&call.input(0))).transpose()?;
-            Ok(grads![call.if_needed(0, || grad.matmul(&call.input(1)))?, weight, grad])
-        }))
-    }
-
-    fn finish(self) -> Result {
-        if self.weight.requires_grad() && !self.inputs.is_empty() {
-            let all = Tensor::concat(&self.inputs, 0)?;
-            self.all_inputs.get_or_init(|| all);
-        }
-        Ok(())
-    }
+    bias: Tensor,
 }
 
 impl Rnn {
@@ -202,40 +166,6 @@ impl Rnn {
         }
     }
 
-    /// Whether [`Self::sweep_in_one_loop`] applies, and launching each step's kernels would take longer than they run.
-    fn runs_as_one_loop(&self, of_inputs: &Tensor, weights: &Weights, states: &Tensors) -> bool {
-        const MAX_GATES: usize = 1 << 11;
-        let batch = states[0].shape()[0];
-        let is_small = batch == 1 || (batch * self.gate_units() <= MAX_GATES && self.state_size <= 128);
-        let clips = self.lstm_state_clip_min.is_some() || self.lstm_state_clip_max.is_some();
-        let is_plain = weights.projection.is_none() && !clips && of_inputs.dtype() == DType::F32;
-        let mut operands = [of_inputs, &weights.state, &weights.state_bias].into_iter().chain(states);
-        is_small && is_plain && is_for_cpu() && !operands.any(Tensor::requires_grad)
-    }
-
-    /// [`Self::sweep`] as a host step, from the projections of the inputs. It has no gradient.
-    fn sweep_in_one_loop(
-        &self,
-        of_inputs: &Tensor,
-        weights: &Weights,
-        states: &mut Tensors,
-        backwards: bool,
-    ) -> Result<Tensor> {
-        let [steps, batch, _] = of_inputs.dims("data")?;
-        let gates = match self.mode {
-            Cell::RnnRelu => recurrent::Gates::Relu,
-            Cell::RnnTanh => recurrent::Gates::Tanh,
-            Cell::Lstm => recurrent::Gates::Lstm,
-            Cell::Gru => recurrent::Gates::Gru,
-        };
-        let shape = [steps, batch, self.state_size];
-        let inputs: Vec<_> = [of_inputs, &weights.state, &weights.state_bias].into_iter().chain(&*states).collect();
-        let mut outputs = vec![(DType::F32, &shape[1..]); states.len()];
-        outputs.push((DType::F32, &shape[..]));
-        *states = Tensor::host("rnn_layer", (gates, backwards), &inputs, &outputs, run_steps)?;
-        Ok(states.remove(self.states()))
-    }
-
     /// Runs one layer in one direction. `running` says which sequences have not ended at each step.
     fn sweep(
         &self,
@@ -250,60 +180,18 @@ impl Rnn {
             return Tensor::zeros(x.dtype(), &[steps, batch, self.width()]);
         }
         let of_inputs = x.merge_axes(0..2)?.linear(&weights.input, Some(&weights.input_bias))?;
-        if running.is_none() && self.runs_as_one_loop(&of_inputs, weights, states) {
-            return self.sweep_in_one_loop(&of_inputs.replace_axes(0..1, &[steps, batch])?, weights, states, backwards);
+        let sweep = Sweep {
+            cell: self.cell(),
+            backwards,
+            of_inputs: of_inputs.replace_axes(0..1, &[steps, batch])?,
+            weight: weights.state.clone(),
+            bias: weights.state_bias.clone(),
+        };
+        if running.is_none() && weights.projection.is_none() && fused::is_applicable(&sweep) {
+            return fused::run(&sweep, states);
         }
-        let of_inputs = of_inputs.split(0, vec![batch; steps])?;
-        let mut recurrence = Stepwise::new(&weights.state, Some(&weights.state_bias), steps, batch)?;
-        let projection = weights.projection.as_ref().map(|weight| Stepwise::new(weight, None, steps, batch));
-        let mut projection = projection.transpose()?;
-        let mut outputs = vec![states[0].clone(); steps];
-        for step in (0..steps).map(|count| if backwards { steps - 1 - count } else { count }) {
-            interrupt::check()?;
-            let mut next = of_inputs[step].rnn_cell(&recurrence.apply(step, &states[0])?, states, self.cell())?;
-            if let Some(projection) = &mut projection {
-                next[0] = projection.apply(step, &next[0])?;
-            }
-            if let Some(running) = running {
-                let running = running.narrow(0, step, 1)?.squeeze(0)?;
-                for (new, old) in next.iter_mut().zip(&*states) {
-                    *new = map([new, old, &running], |[new, old, running]| running.select(new, old))?;
-                }
-            }
-            outputs[step] = next[0].clone();
-            *states = next;
-        }
-        [recurrence].into_iter().chain(projection).try_for_each(Stepwise::finish)?;
-        let y = Tensor::concat(&outputs, 0)?.replace_axes(0..1, &[steps, batch])?;
-        running.map_or(Ok(y.clone()), |running| y.zip(running, |y, running| running.select(y, 0.0)))
+        stepwise::run(&sweep, states, weights.projection.as_ref(), running)
     }
-}
-
-/// Takes the projections of the inputs, the weight and the bias for the state, and the states. Gives the last states,
-/// and then the output of every step.
-fn run_steps(&(gates, backwards): &(recurrent::Gates, bool), inputs: &[Operand], outputs: &mut [Output]) -> Result {
-    let [steps, batch, units] = std::array::from_fn(|axis| inputs[0].shape()[axis]);
-    let (states, y) = outputs.split_at_mut(outputs.len() - 1);
-    for (state, first) in states.iter_mut().zip(&inputs[3..]) {
-        state.values::<f32>().copy_from_slice(first.values());
-    }
-    let (hidden, memory) = states.split_at_mut(1);
-    let mut cell = recurrent::Cell {
-        gates,
-        weight: inputs[1].values(),
-        bias: inputs[2].values(),
-        hidden: hidden[0].values(),
-        memory: memory.first_mut().map(Output::values).unwrap_or_default(),
-        scratch: &mut fallible::filled(0.0, batch * units)?,
-    };
-    let of_inputs = inputs[0].values::<f32>();
-    let y = y[0].values::<f32>();
-    for step in (0..steps).map(|count| if backwards { steps - 1 - count } else { count }) {
-        interrupt::check()?;
-        cell.step(&of_inputs[step * batch * units..][..batch * units])?;
-        y[step * cell.hidden.len()..][..cell.hidden.len()].copy_from_slice(cell.hidden);
-    }
-    Ok(())
 }
 
 impl Operator for Rnn {
