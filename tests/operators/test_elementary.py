@@ -1,4 +1,4 @@
-"""The SIMD forms of the scalar functions in float32, against double precision over the whole range of the type."""
+"""The SIMD forms of the scalar functions against a higher precision, over the whole range of each type."""
 
 import math
 
@@ -22,7 +22,7 @@ def arguments():
 
 def assert_within(ulps, found, exact, *given):
     with np.errstate(all="ignore"):
-        wanted = exact.astype("float32")
+        wanted = exact.astype(found.dtype)
         is_close = abs(found - exact) <= ulps * np.spacing(abs(wanted)).astype("float64")
     is_same = (found == wanted) & (np.signbit(found) == np.signbit(wanted))
     is_special = ~np.isfinite(wanted) | (exact == 0)
@@ -40,6 +40,28 @@ def test_a_function_of_one_number(name):
         exact = getattr(np, name)(x.astype("float64"))
     ulps = 3 if name in ("expm1", "log1p", "log") else 0.6
     assert_within(ulps, getattr(nd, name)(nd.array(x)).asnumpy(), exact, x)
+
+
+DOUBLE = {
+    **{name: getattr(np, name) for name in ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"]},
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "erf": np.vectorize(math.erf),
+}
+
+
+@pytest.mark.parametrize("name", DOUBLE)
+def test_a_function_in_double_precision(name):
+    rng = np.random.default_rng(0)
+    every_exponent = rng.integers(0, 2**64, 20_000, "uint64").view("float64")
+    points = np.array([*EDGES, 5e-324, 1e-310, 708.3, 709.78, 709.79, 745.1, *np.arange(1, 3000, 7) * np.pi / 2])
+    usual = rng.normal(size=40_000) * 10.0 ** rng.integers(-3, 7, 40_000)
+    x = np.concatenate([every_exponent[~np.isnan(every_exponent)], usual, points, -points])
+    if name == "sigmoid":
+        # Its subnormal results become zero, as in MXNet.
+        x = x[~((x > -750) & (x < -708))]
+    with np.errstate(all="ignore"):
+        exact = DOUBLE[name](x.astype(np.longdouble))
+    assert_within(4, getattr(nd, name)(nd.array(x, dtype="float64")).asnumpy(), exact, x)
 
 
 @pytest.mark.parametrize("name", ["power", "arctan2", "hypot", "fmod", "mod", "copysign"])

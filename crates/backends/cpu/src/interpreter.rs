@@ -4,8 +4,9 @@
 use std::slice;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use remx_ir::program::Instruction;
+use remx_ir::program::{Binary, Instruction, Register};
 use remx_ir::{DType, Element, Program, Result, with_element};
+use remx_kernels::in_place::{self, Arithmetic};
 use remx_kernels::simd::{MAX_LANES, Simd, dispatch, level};
 use remx_kernels::{Aligned, vectorized};
 use remx_runtime::Operand;
@@ -98,7 +99,8 @@ impl<'a, T: Lane> Interpreter<'a, T> {
                 _ => shares += usize::from(steps.get(register) != Some(&Step::Absorbed)),
             }
         }
-        let mut prefetcher = Prefetcher::new(len, shares);
+        // A single pass reads without a pause, and prefetching would only add a third to its time.
+        let mut prefetcher = Prefetcher::new(len, if shares == 1 && more_shares == 0 { 0 } else { shares });
         for &Source { operand, data, start, .. } in sources.iter().filter(|source| source.strides[1] == 1) {
             let size = inputs[operand].layout.size().min(data.len());
             prefetcher.follow(operand, data.as_ptr().wrapping_offset(start), size);
@@ -119,7 +121,9 @@ impl<'a, T: Lane> Interpreter<'a, T> {
     /// needed by then.
     pub fn read_in_place(&mut self, input: usize, output: usize) {
         if let Some(at) = self.sources.iter().position(|source| source.operand == input) {
-            let copies = self.program.done_with(input) > usize::from(self.program.outputs[output]);
+            let writer = usize::from(self.program.outputs[output]);
+            let may_read_it = as_arithmetic::<T>(&self.program.instructions[writer]).is_some();
+            let copies = self.program.done_with(input) > writer + usize::from(may_read_it);
             self.in_place_inputs.push(InPlaceInput { register: self.sources.remove(at).register, output, copies });
         }
     }
@@ -193,7 +197,13 @@ impl<'a, T: Lane> Interpreter<'a, T> {
             {
                 let factors = blend.factors.map(|factor| registers[usize::from(factor)].value.cast());
                 // SAFETY: each holds a whole block, and blocks are the same or apart.
-                unsafe { blend.apply(factors, register.slot.cast(), len) };
+                unsafe { in_place::blend::<f32, S>(simd, blend.subtracts, factors, register.slot.cast(), len) };
+                continue;
+            }
+            if let Some((op, operands)) = as_arithmetic::<T>(instruction) {
+                let operands = operands.map(|operand| registers[usize::from(operand)].value.cast());
+                // SAFETY: as above.
+                unsafe { in_place::binary::<f32, S>(simd, op, operands, register.slot.cast(), len) };
                 continue;
             }
             // SAFETY: the earlier values that a step reads hold a whole block.
@@ -205,6 +215,18 @@ impl<'a, T: Lane> Interpreter<'a, T> {
                 _ => lanes::compute(simd, instruction, read, out),
             }
         }
+    }
+}
+
+/// An instruction that can write over one of its operands, with those.
+#[inline(always)]
+fn as_arithmetic<T: Lane>(instruction: &Instruction) -> Option<(Arithmetic, [Register; 2])> {
+    match *instruction {
+        _ if const { !matches!(T::DTYPE, DType::F32) } => None,
+        Instruction::Binary(Binary::Add, operands) => Some((Arithmetic::Add, operands)),
+        Instruction::Binary(Binary::Sub, operands) => Some((Arithmetic::Sub, operands)),
+        Instruction::Binary(Binary::Mul, operands) => Some((Arithmetic::Mul, operands)),
+        _ => None,
     }
 }
 

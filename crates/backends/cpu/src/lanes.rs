@@ -63,6 +63,7 @@ fn rare_unary<T: Lane>(op: Unary, x: &[T], out: &mut [T]) {
         }
         Unary::As(dtype) => with_element!(dtype, Stored => each(x, out, |x| x.cast::<Stored>().cast())),
         _ if T::DTYPE == DType::F32 => elementary::unary(op, cast_slice(x), cast_slice_mut(out)),
+        _ if T::DTYPE == DType::F64 => elementary::unary_f64(op, cast_slice(x), cast_slice_mut(out)),
         _ => each(x, out, |x| T::from_f64(special::unary(op, x.cast()))),
     }
 }

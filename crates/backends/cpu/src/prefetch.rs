@@ -28,16 +28,19 @@ pub struct Prefetcher<T> {
 }
 
 impl<T> Prefetcher<T> {
-    /// For blocks of `len` elements, each fetched in this many shares.
+    /// For blocks of `len` elements, each fetched in this many shares. With none, nothing is fetched.
     #[inline]
     pub fn new(len: usize, shares: usize) -> Self {
-        Self { streams: SmallVec::new(), lines: (len * size_of::<T>()).div_ceil(LINE * shares.max(1)) }
+        Self {
+            streams: SmallVec::new(),
+            lines: if shares == 0 { 0 } else { (len * size_of::<T>()).div_ceil(LINE * shares) },
+        }
     }
 
     /// Follows an operand of `len` elements, if it is large.
     #[inline]
     pub fn follow(&mut self, operand: usize, origin: *const T, len: usize) {
-        if len * size_of::<T>() >= MIN_BYTES {
+        if self.lines > 0 && len * size_of::<T>() >= MIN_BYTES {
             self.streams.push(Stream { operand, origin, offset: 0, next: origin });
         }
     }

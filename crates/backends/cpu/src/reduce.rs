@@ -4,7 +4,7 @@
 //! is folded at the end. A long tile is cut into parts by its size alone, so that threads cannot change a sum.
 
 use remx_ir::primitive::Reducer;
-use remx_ir::{Layout, Program, Result};
+use remx_ir::{DType, Layout, Program, Result};
 use remx_kernels::fold::fold;
 use remx_kernels::pool::{self, Disjoint, GRAIN};
 use remx_kernels::{Aligned, vectorized};
@@ -117,7 +117,20 @@ fn accumulate<T: Lane>(how: Reducer, totals: &mut [T], values: &[T]) {
 }
 
 fn fold_block<T: Lane>(how: Reducer, values: &[T]) -> T {
-    specialized!(how, fold(values, T::identity(how), |a, b| a.combine(how, b)))
+    specialized!(how, fold_row(how, values))
+}
+
+/// Integers may be combined in any order, so the compiler vectorises their plain loop.
+#[inline(always)]
+fn fold_row<T: Lane>(how: Reducer, values: &[T]) -> T {
+    if const { matches!(T::DTYPE, DType::F32 | DType::F64) } {
+        return fold(values, T::identity(how), |a, b| a.combine(how, b));
+    }
+    let mut total = T::identity(how);
+    for &value in values {
+        total = total.combine(how, value);
+    }
+    total
 }
 
 /// Folds rows into the first, half onto half.
@@ -137,11 +150,10 @@ fn finish<T: Lane>(how: Reducer, space: &Space, tile: &Block, totals: &mut [T], 
     let totals = &mut totals[..tile.len()];
     let rows = if down == 0 { fold_rows(how, totals, tile.columns) } else { totals }.chunks(tile.columns).enumerate();
     if across == 0 {
-        let identity = T::identity(how);
         specialized!(
             how,
             for (row, values) in rows {
-                write(row * down, fold(values, identity, |a, b| a.combine(how, b)));
+                write(row * down, fold_row(how, values));
             }
         );
     } else {

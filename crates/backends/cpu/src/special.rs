@@ -1,4 +1,4 @@
-//! Functions of real numbers, one element at a time: for `f64`, for integers, and for what has no SIMD form in `f32`.
+//! Functions of real numbers, one element at a time: for integers, and for what has no SIMD form.
 
 use std::f64::consts::{FRAC_2_SQRT_PI, PI};
 

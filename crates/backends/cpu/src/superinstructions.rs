@@ -3,7 +3,6 @@
 
 use remx_ir::Program;
 use remx_ir::program::{Binary, Instruction, Register};
-use remx_kernels::simd::MAX_LANES;
 
 use crate::rectifier::Rectifier;
 
@@ -24,7 +23,7 @@ pub enum Step {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Blend {
     pub factors: [Register; 4],
-    subtracts: bool,
+    pub subtracts: bool,
 }
 
 /// The step for each instruction, or no steps if all are plain.
@@ -72,39 +71,5 @@ impl Blend {
         let uses = instructions[first..].iter().flat_map(Instruction::operands).chain(&program.outputs);
         let is_alone = computed.count() == 2 && uses.filter(|used| products.contains(used)).count() == 2;
         (is_alone && products[0] != products[1]).then_some(Self { factors: [a, b, c, d], subtracts: op == Binary::Sub })
-    }
-
-    /// # Safety
-    /// Each pointer must be valid for `len` elements. `out` may be one of the factors, but not overlap one otherwise.
-    #[inline(always)]
-    pub unsafe fn apply(self, factors: [*const f32; 4], out: *mut f32, len: usize) {
-        let whole = len - len % MAX_LANES;
-        // SAFETY: the caller's promise.
-        unsafe {
-            for at in (0..whole).step_by(MAX_LANES) {
-                self.apply_at::<MAX_LANES>(factors, out, at);
-            }
-            for at in whole..len {
-                self.apply_at::<1>(factors, out, at);
-            }
-        }
-    }
-
-    /// Reads `N` elements of each factor before it writes any, so that it vectorises although `out` may be a factor.
-    ///
-    /// # Safety
-    /// As for [`Self::apply`], with these elements among the `len`.
-    #[inline(always)]
-    unsafe fn apply_at<const N: usize>(self, factors: [*const f32; 4], out: *mut f32, at: usize) {
-        // SAFETY: the caller's promise.
-        let read = |factor: usize| unsafe { factors[factor].add(at).cast::<[f32; N]>().read() };
-        let [a, b, c, d] = [read(0), read(1), read(2), read(3)];
-        let mut results = [0.0; N];
-        for lane in 0..N {
-            let [left, right] = [a[lane] * b[lane], c[lane] * d[lane]];
-            results[lane] = if self.subtracts { left - right } else { left + right };
-        }
-        // SAFETY: as above.
-        unsafe { out.add(at).cast::<[f32; N]>().write(results) };
     }
 }

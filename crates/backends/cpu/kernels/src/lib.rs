@@ -10,6 +10,7 @@ pub mod conv;
 pub mod copy;
 pub mod fold;
 pub mod gemm;
+pub mod in_place;
 pub mod layer_norm;
 pub mod local_response;
 pub mod math;

@@ -1,5 +1,7 @@
 //! The union of the indices of two sparse arrays.
 
+use std::hint::select_unpredictable;
+
 use crate::{Aligned, Result};
 
 /// Lists of rising indices, such as the rows of a CSR matrix.
@@ -33,12 +35,18 @@ impl Union {
             let of_a = &a.indices[..a.starts[list] as usize];
             let of_b = &b.indices[..b.starts[list] as usize];
             // Which side is behind cannot be predicted. So both are placed, and the one that is ahead is placed again.
-            while let (Some(&x), Some(&y)) = (of_a.get(i), of_b.get(j)) {
+            // Each side's next index is loaded a round ahead, so that a comparison does not wait for the load.
+            let at = |list: &[i64], position: usize| list.get(position).copied().unwrap_or_default();
+            let [mut x, mut y] = [at(of_a, i), at(of_b, j)];
+            while i < of_a.len() && j < of_b.len() {
                 indices[count] = x.min(y);
                 places_a[i] = count as i64;
                 places_b[j] = count as i64;
-                i += usize::from(x <= y);
-                j += usize::from(y <= x);
+                let [a_moves, b_moves] = [x <= y, y <= x];
+                x = select_unpredictable(a_moves, at(of_a, i + 1), x);
+                y = select_unpredictable(b_moves, at(of_b, j + 1), y);
+                i += usize::from(a_moves);
+                j += usize::from(b_moves);
                 count += 1;
             }
             let (rest, places) =

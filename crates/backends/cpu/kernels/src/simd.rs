@@ -54,7 +54,7 @@ pub trait Real: Float + Pod + Send + Sync + std::ops::AddAssign + SimdFloatEleme
     /// The nearest value.
     fn nearest(value: f64) -> Self;
 
-    /// `exp`, in a form that vectorises where the type has one.
+    /// `exp`, in a form that vectorises.
     fn exponential<S: Simd>(self, simd: S) -> Self;
 }
 
@@ -81,8 +81,8 @@ impl Real for f64 {
     }
 
     #[inline(always)]
-    fn exponential<S: Simd>(self, _: S) -> Self {
-        self.exp()
+    fn exponential<S: Simd>(self, simd: S) -> Self {
+        crate::math::double::exp(simd, self)
     }
 }
 

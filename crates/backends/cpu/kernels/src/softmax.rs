@@ -10,6 +10,8 @@ use crate::vectorized;
 /// them, and no more than this many rows.
 const BATCH: usize = 2048;
 const MAX_ROWS: usize = 64;
+/// A shorter row would fill no vector.
+const SHORT_ROW: usize = MAX_LANES;
 /// The elements that are summed apart, which bounds the rounding error.
 const PART: usize = 1024;
 
@@ -92,6 +94,9 @@ fn maximum<T: Real>(x: &[T]) -> T {
 
 #[inline(always)]
 fn run_batch<T: Real, S: Simd>(simd: S, x: &[T], width: usize, log: bool, out: &mut [T]) {
+    if width < SHORT_ROW && x.len() == MAX_ROWS * width {
+        return run_short_rows(simd, x, width, log, out);
+    }
     let mut maxima = [T::zero(); MAX_ROWS];
     for ((x, out), max) in x.chunks(width).zip(out.chunks_mut(width)).zip(&mut maxima) {
         *max = maximum(x);
@@ -115,6 +120,38 @@ fn run_batch<T: Real, S: Simd>(simd: S, x: &[T], width: usize, log: bool, out: &
             for out in out {
                 *out *= scale;
             }
+        }
+    }
+}
+
+/// [`run_batch`] with a row to each lane, and the same results.
+#[inline(always)]
+fn run_short_rows<T: Real, S: Simd>(simd: S, x: &[T], width: usize, log: bool, out: &mut [T]) {
+    let mut columns = [[T::zero(); MAX_ROWS]; SHORT_ROW];
+    let columns = &mut columns[..width];
+    let mut maxima = [T::neg_infinity(); MAX_ROWS];
+    for (at, column) in columns.iter_mut().enumerate() {
+        for (value, row) in column.iter_mut().zip(x.chunks_exact(width)) {
+            *value = row[at];
+        }
+        for (max, &value) in maxima.iter_mut().zip(&*column) {
+            *max = if value > *max { value } else { *max };
+        }
+    }
+    let mut totals = [T::zero(); MAX_ROWS];
+    for column in &mut *columns {
+        for ((value, total), max) in column.iter_mut().zip(&mut totals).zip(maxima) {
+            let exponential = (*value - max).exponential(simd);
+            *total += exponential;
+            *value = if log { *value - max } else { exponential };
+        }
+    }
+    for total in &mut totals {
+        *total = if log { total.ln() } else { total.recip() };
+    }
+    for (at, column) in columns.iter().enumerate() {
+        for ((row, &value), total) in out.chunks_exact_mut(width).zip(column).zip(totals) {
+            row[at] = if log { value - total } else { value * total };
         }
     }
 }

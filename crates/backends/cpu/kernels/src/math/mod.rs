@@ -2,6 +2,7 @@
 //!
 //! Each is within a few units in the last place, and right at infinities and NaN.
 
+pub mod double;
 pub mod wide;
 
 use std::f32::consts::{FRAC_2_SQRT_PI, LOG2_E, SQRT_2};

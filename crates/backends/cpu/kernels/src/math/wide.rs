@@ -5,12 +5,9 @@
 
 use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, FRAC_PI_4, LN_2, LOG2_E, LOG10_E, PI, SQRT_2};
 
+use super::double::{ROUNDER, split_exponent};
 use super::{at_least, at_most, mul_add, polynomial};
 use crate::simd::Simd;
-
-/// Adding this leaves the nearest integer in the low bits of the sum.
-const ROUNDER: f64 = 1.5 * (1_u64 << 52) as f64;
-const FRACTION_BITS: u64 = (1 << 52) - 1;
 
 /// `exp(x)` as `scale · (1 + fraction)`. It stops changing well outside the range of `f32`.
 #[inline(always)]
@@ -33,12 +30,9 @@ fn exp<S: Simd>(simd: S, x: f64) -> f64 {
 /// The logarithm of anything but a subnormal `f64`.
 #[inline(always)]
 fn ln<S: Simd>(simd: S, x: f64) -> f64 {
-    const LOWEST: u64 = (SQRT_2 / 2.0).to_bits();
     const SERIES: [f64; 6] = [2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0, 2.0 / 11.0, 2.0 / 13.0];
-    // x = m·2^n with m between 1/√2 and √2, and ln m = 2·atanh(s).
-    let bits = x.to_bits().wrapping_add(const { 1.0_f64.to_bits() - LOWEST });
-    let n = f64::from_bits(ROUNDER.to_bits() | (bits >> 52)) - (ROUNDER + 1023.0);
-    let m = f64::from_bits((bits & FRACTION_BITS).wrapping_add(LOWEST));
+    // ln m = 2·atanh(s).
+    let (m, n) = split_exponent(x);
     let s = (m - 1.0) / (m + 1.0);
     let value = mul_add::<S, _>(s, mul_add::<S, _>(s * s, polynomial(simd, s * s, SERIES), 2.0), n * LN_2);
     super::log_or_special(x, value)
