@@ -1,6 +1,9 @@
 //! Reading images between their pixels, and the layers that warp images with it.
 
+use remx_kernels::pool;
+
 use super::window::pair;
+use crate::host::is_for_cpu;
 use crate::prelude::*;
 
 /// Positions in a stack of images. The four tensors broadcast together.
@@ -23,32 +26,78 @@ impl Points {
         let pixels = images.to_real()?.contiguous()?;
         let height = height as f64;
         let width = width as f64;
-        // The weight of the pixel before or after a position, and that pixel, or the first if it does not exist.
-        fn neighbour(at: Expr<'_>, after: bool, len: f64) -> [Expr<'_>; 2] {
+        // The weight of the pixel before or after a position, that pixel or else the first, and whether it exists.
+        fn neighbour(at: Expr<'_>, after: bool, len: f64) -> [Expr<'_>; 3] {
             let pixel = at.floor() + f64::from(after);
             let fraction = at - at.floor();
             let exists = pixel.ge(0.0) * pixel.lt(len);
-            [exists.select(if after { fraction } else { 1.0 - fraction }, 0.0), exists.select(pixel, 0.0)]
+            [exists.select(if after { fraction } else { 1.0 - fraction }, 0.0), exists.select(pixel, 0.0), exists]
         }
-        let corner = |below: bool, right: bool| -> Result<[Tensor; 2]> {
-            let index = map_to(DType::I64, [&self.image, &self.y.detach(), &self.x.detach()], |[image, y, x]| {
+        let [y, x] = [self.y.detach(), self.x.detach()];
+        let corner = |below: bool, right: bool| -> Result<[Tensor; 3]> {
+            let index = map_to(DType::I64, [&self.image, &y, &x], |[image, y, x]| {
                 (image * height + neighbour(y, below, height)[1]) * width + neighbour(x, right, width)[1]
             })?;
             let weight = map_to(pixels.dtype(), [&self.gain, &self.y, &self.x], |[gain, y, x]| {
                 gain * neighbour(y, below, height)[0] * neighbour(x, right, width)[0]
             })?;
-            Ok([pixels.take_merged(0..3, &index, Bounds::Raise)?, weight.expand_dims(weight.rank())?])
+            let exists =
+                map_to(DType::Bool, [&y, &x], |[y, x]| neighbour(y, below, height)[2] * neighbour(x, right, width)[2])?;
+            let pixel = pixels.take_merged(0..3, &index, Bounds::Raise)?;
+            Ok([pixel, weight.expand_dims(weight.rank())?, exists.expand_dims(exists.rank())?])
         };
         let corners = [corner(false, false)?, corner(false, true)?, corner(true, false)?, corner(true, true)?];
-        map(std::array::from_fn(|at| &corners[at / 2][at % 2]), |[a, wa, b, wb, c, wc, d, wd]| {
-            a * wa + b * wb + c * wc + d * wd
+        map::<12>(std::array::from_fn(|at| &corners[at / 3][at % 3]), |parts| {
+            // A weight of zero would not hide a NaN in the pixel that was read in place of a missing one.
+            let [a, b, c, d] = [0, 3, 6, 9].map(|at| parts[at + 2].select(parts[at], 0.0) * parts[at + 1]);
+            a + b + c + d
         })
     }
 }
 
+/// With no more channels than this, pixels are too short for the CPU to gather and to weigh as vectors.
+const FEW_CHANNELS: usize = 4;
+
+/// [`warp`] as one loop over the points.
+fn warp_planes((): &(), inputs: &[Operand], outputs: &mut [Output]) -> Result {
+    let [_, channels, height, width] = std::array::from_fn(|axis| inputs[0].shape()[axis]);
+    let points: usize = inputs[1].shape()[2..].iter().product();
+    // The pixels before and after a position, and their weights. They may not exist.
+    let neighbours = |at: f32, len: usize| {
+        let at = (at + 1.0) * ((len as f64 - 1.0) / 2.0) as f32;
+        let is_near = at > -1.0 && at < len as f32;
+        let before = if is_near { at as isize - isize::from(at < 0.0) } else { -2 };
+        let fraction = if is_near { at - before as f32 } else { 0.0 };
+        [(before as usize, 1.0 - fraction), ((before + 1) as usize, fraction)]
+    };
+    pool::for_each_chunk(outputs[0].values::<f32>(), channels * points, |image, results| {
+        let planes = &inputs[0].values::<f32>()[image * channels * height * width..];
+        let (xs, ys) = inputs[1].values::<f32>()[2 * image * points..].split_at(points);
+        for (point, (&x, &y)) in xs.iter().zip(ys).enumerate() {
+            let [(top, above), (bottom, below)] = neighbours(y, height);
+            let [(left, before), (right, after)] = neighbours(x, width);
+            for channel in 0..channels {
+                let pixel = |row: usize, column: usize| {
+                    if row < height && column < width { planes[(channel * height + row) * width + column] } else { 0.0 }
+                };
+                results[channel * points + point] = pixel(top, left) * (above * before)
+                    + pixel(top, right) * (above * after)
+                    + pixel(bottom, left) * (below * before)
+                    + pixel(bottom, right) * (below * after);
+            }
+        }
+    });
+    Ok(())
+}
+
 /// Reads images at a grid of shape (batch, 2, height, width), whose x and y run from -1 to 1.
 fn warp(data: &Tensor, grid: &Tensor) -> Result<Tensor> {
-    let [batch, _, height, width] = data.dims("data")?;
+    let [batch, channels, height, width] = data.dims("data")?;
+    let is_plain = [data, grid].iter().all(|x| x.dtype() == DType::F32 && x.size() > 0 && !x.requires_grad());
+    if channels <= FEW_CHANNELS && is_plain && is_for_cpu() {
+        let shape = [&[batch, channels], &grid.shape()[2..]].concat();
+        return Ok(Tensor::host("warp_planes", (), &[data, grid], &[(DType::F32, &shape)], warp_planes)?.swap_remove(0));
+    }
     let axes = grid.to_real()?.split(1, [1, 1])?;
     let in_pixels = |at: &Tensor, len: usize| at.squeeze(1)?.map(|at| (at + 1.0) * ((len as f64 - 1.0) / 2.0));
     let points = Points {
