@@ -125,6 +125,7 @@ CASES.update(
     take_last_axis=lambda: call(nd.take, normal(500, 2000), whole(2000, 1000), axis=1),
     take_backward=lambda: trained(nd.take, normal(20_000, 64), whole(20_000, 20_000)),
     pick=lambda: call(nd.pick, normal(100_000, 10), whole(10, 100_000)),
+    unravel_index=lambda: call(nd.unravel_index, whole(10**6, 200_000), shape=(100, 100, 100)),
     one_hot_wide=lambda: call(nd.one_hot, whole(10_000, 128), 10_000),
     one_hot_narrow=lambda: call(nd.one_hot, whole(3, 200_000), 3),
     gather_nd=lambda: call(nd.gather_nd, normal(1000, 1000), whole(1000, 2, 300_000)),
@@ -145,6 +146,7 @@ CASES.update(
     sum_short_rows=lambda: call(nd.sum, normal(400_000, 3), axis=1),
     cumsum_first_axis=lambda: call(nd.cumsum, normal(1000, 1000), axis=0),
     cumsum_int32=lambda: call(nd.cumsum, whole(9, 500_000, dtype="int32")),
+    softmax_few_classes=lambda: call(nd.softmax, normal(200_000, 3)),
     softmax_channels=lambda: call(nd.softmax, normal(1, 21, 200, 200), axis=1),
     histogram=lambda: call(nd.histogram, normal(500_000), bins=100, range=(-3, 3)),
     # Pointwise
@@ -192,6 +194,7 @@ CASES.update(
         (1, 21, 32, 32), (21, 1, 16, 16), nd.Deconvolution, stride=(8, 8), pad=(4, 4), num_group=21),
     convolution_1d=lambda: convolution((8, 64, 1000), (64, 64, 5), dilate=(4,)),
     convolution_grouped=lambda: convolution((2, 128, 56, 56), (128, 4, 3, 3), pad=(1, 1), num_group=32),
+    convolution_grouped_pointwise=lambda: convolution((2, 96, 28, 28), (96, 12, 1, 1), num_group=8),
     convolution_grouped_training=lambda: convolution(
         (2, 128, 28, 28), (128, 4, 3, 3), run=trained, pad=(1, 1), num_group=32),
     convolution_grouped_strided=lambda: convolution(
@@ -236,6 +239,7 @@ CASES.update(
     random_shuffle=lambda: call(nd.random.shuffle, normal(200_000)),
     # Pictures
     image_resize=lambda: call(mx.image.imresize, whole(256, 480, 640, 3, dtype="uint8"), 224, 224),
+    image_halve=lambda: call(mx.image.imresize, whole(256, 480, 640, 3, dtype="uint8"), 320, 240),
     image_resize_cubic=lambda: call(mx.image.imresize, whole(256, 480, 640, 3, dtype="uint8"), 800, 600, 2),
     image_to_tensor=lambda: call(nd.image.to_tensor, whole(256, 480, 640, 3, dtype="uint8")),
     image_flip=lambda: call(nd.image.flip_left_right, whole(256, 480, 640, 3, dtype="uint8")),
@@ -336,6 +340,13 @@ def gru_one_example():
     layer = gluon.rnn.GRU(64, bidirectional=True)
     layer.initialize()
     return call(layer, normal(500, 1, 32))
+
+
+@case
+def gru_training():
+    layer = gluon.rnn.GRU(32)
+    layer.initialize()
+    return trained(layer, normal(100, 4, 16))
 
 
 @case

@@ -167,21 +167,20 @@ def test_local_response_in_single_precision(rng, channels_last, shape, size):
 
 
 @pytest.mark.parametrize("lens", [(300,), (17, 19), (5, 8, 9)])
-@pytest.mark.parametrize("filters", [1, 8, 9])
-def test_a_convolution_that_mixes_planes(rng, lens, filters):
-    x, weight, bias, grad = (
-        rng.integers(-3, 4, shape) for shape in [(2, 3, *lens), (filters, 3), (filters,), (2, filters, *lens)]
-    )
+@pytest.mark.parametrize(("groups", "filters"), [(1, 1), (1, 24), (1, 25), (4, 1), (2, 9)])
+def test_a_convolution_that_mixes_planes(rng, lens, groups, filters):
+    pixels = math.prod(lens)
+    shapes = [(2, groups, 3, pixels), (groups, filters, 3), (groups, filters, 1), (2, groups, filters, pixels)]
+    x, weight, bias, grad = (rng.integers(-3, 4, shape) for shape in shapes)
     ones = (1,) * len(lens)
-    inputs = [nd.array(x), nd.array(weight.reshape(filters, 3, *ones)), nd.array(bias)]
+    inputs = [nd.array(x.reshape(2, -1, *lens)), nd.array(weight.reshape(-1, 3, *ones)), nd.array(bias.ravel())]
     for given in inputs:
         given.attach_grad()
     with autograd.record():
-        y = nd.Convolution(*inputs, kernel=ones, num_filter=filters)
-    y.backward(nd.array(grad))
-    assert_array_equal(y.asnumpy(), np.einsum("fc,nc...->nf...", weight, x) + bias.reshape(-1, *ones))
-    flat_x, flat_grad = x.reshape(2, 3, -1), grad.reshape(2, filters, -1)
-    expected = [weight.T @ flat_grad, np.einsum("nfp,ncp->fc", flat_grad, flat_x), flat_grad.sum((0, 2))]
+        y = nd.Convolution(*inputs, kernel=ones, num_filter=groups * filters, num_group=groups)
+    y.backward(nd.array(grad.reshape(y.shape)))
+    assert_array_equal(y.asnumpy(), (weight @ x + bias).reshape(2, -1, *lens))
+    expected = [weight.swapaxes(1, 2) @ grad, (grad @ x.swapaxes(2, 3)).sum(0), grad.sum((0, 3))]
     for given, gradient in zip(inputs, expected, strict=True):
         assert_array_equal(given.grad.asnumpy().ravel(), gradient.ravel())
 
@@ -236,3 +235,87 @@ def test_sums_of_two_products_round_as_separate_operations(rng):
         a = a + c
     assert_array_equal(weight.asnumpy(), a)
     assert_array_equal(momentum.asnumpy(), c)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64"])
+def test_colours_and_short_rows_are_copied(rng, dtype):
+    picture = rng.integers(0, 256, (2, 13, 41, 3)).astype(dtype)
+    planes = np.ascontiguousarray(picture.transpose(0, 3, 1, 2))
+    assert_array_equal(array(picture).transpose(0, 3, 1, 2).asnumpy(), planes)
+    assert_array_equal(array(planes).transpose(0, 2, 3, 1).asnumpy(), picture)
+    assert_array_equal(array(planes)[:, ::-1].transpose(0, 2, 3, 1).asnumpy(), picture[..., ::-1])
+    rows = picture.reshape(26, -1)
+    for length in range(1, 70):
+        assert_array_equal(array(rows)[::-2, 1 : 1 + length].asnumpy(), rows[::-2, 1 : 1 + length])
+
+
+@pytest.mark.parametrize("shape", [(7,), (5, 49, 3), (3, 2**15 + 1, 2**14 - 1), (9, 2**31 + 3, 11)])
+@pytest.mark.parametrize("count", [0, LONG])
+def test_positions_are_unravelled(rng, shape, count):
+    size = math.prod(shape)
+    positions = np.sort(rng.integers(0, size, count))
+    positions[:1], positions[-1:] = 0, size - 1
+    assert_array_equal(mx.np.unravel_index(array(positions), shape), np.unravel_index(positions, shape))
+    for outside in [-1, size]:
+        with pytest.raises(IndexError, match=f"index {outside} is out of bounds"):
+            nd.unravel_index(nd.array(np.append(positions, outside), dtype="int64"), shape).wait_to_read()
+
+
+@pytest.mark.parametrize("channels", [1, 4, 5])
+@pytest.mark.parametrize("recorded", [False, True])
+def test_a_sampler_reads_only_the_pixels_around_each_point(rng, channels, recorded):
+    images = rng.normal(size=(2, channels, 6, 9)).astype("float32")
+    images[0, 0, 0, 0], images[1, -1, 0, 4] = np.nan, np.inf
+    grid = rng.uniform(-1.6, 1.6, (2, 2, 20, 30)).astype("float32")
+    rows, columns = ((grid[:, axis] + 1) * (length - 1) / 2 + 4 for axis, length in [(1, 6), (0, 9)])
+    padded = np.pad(images, [(0, 0), (0, 0), (4, 4), (4, 4)])
+    expected = 0
+    for row, column in itertools.product(*([np.floor(at), np.floor(at) + 1] for at in (rows, columns))):
+        pixels = padded[np.arange(2)[:, None, None], :, row.astype(int), column.astype(int)]
+        expected += pixels * ((1 - abs(rows - row)) * (1 - abs(columns - column)))[..., None]
+    x = nd.array(images)
+    if recorded:
+        x.attach_grad()
+    with autograd.record():
+        y = nd.BilinearSampler(x, nd.array(grid))
+    assert_allclose(y.asnumpy(), expected.transpose(0, 3, 1, 2), atol=1e-5)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-6), ("float64", 1e-14)])
+@pytest.mark.parametrize("length", [1, 2, 3, 7, 15, 16, 33])
+def test_softmax_of_many_short_rows(rng, dtype, tolerance, length):
+    x = rng.normal(100, 2, (LONG, length)).astype(dtype)
+    x[3, 0], x[40, 1:], x[77] = np.nan, -np.inf, -1e30
+    shifted = (x - x.max(1, keepdims=True)).astype("float64")
+    logs = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+    assert_allclose(mx.npx.softmax(array(x)).asnumpy(), np.exp(logs), rtol=tolerance)
+    assert_allclose(mx.npx.log_softmax(array(x)).asnumpy(), logs, atol=tolerance)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_a_picture_shrinks_by_a_whole_factor(rng, channels, dtype):
+    # Multiples of 36 have whole means.
+    picture = (36 * rng.integers(0, 8, (18, 54, channels))).astype(dtype)
+    for factor, interpolation in [(2, 1), (2, 3), (3, 3)]:
+        found = mx.image.imresize(nd.array(picture, dtype=dtype), 54 // factor, 18 // factor, interpolation)
+        means = picture.reshape(18 // factor, factor, -1, factor, channels).mean((1, 3))
+        assert_allclose(found.asnumpy(), means, atol=1e-4)
+    assert_array_equal(mx.image.imresize(nd.array(picture, dtype=dtype), 18, 6, 0).asnumpy(), picture[::3, ::3])
+
+
+@pytest.mark.parametrize(
+    ("columns", "starts"),
+    [
+        ([0, 2, 1, 3], [0, 2, 2, 4]),
+        ([2, 0, 1, 3], [0, 2, 2, 4]),
+        ([0, 3, 3, 3], [0, 0, 2, 4]),
+        ([3, 2, 1, 0], [0, 1, 2, 4]),
+    ],
+)
+def test_a_csr_matrix_is_sorted_only_if_every_row_is(columns, starts):
+    expected = np.zeros((3, 4))
+    np.add.at(expected, (np.repeat(range(3), np.diff(starts)), columns), [1, 2, 4, 8])
+    matrix = nd.sparse.csr_matrix(([1, 2, 4, 8], columns, starts), shape=(3, 4))
+    assert_array_equal((matrix + matrix).asnumpy(), 2 * expected)
+    assert_array_equal(nd.slice(matrix, (0, 1), (3, 4)).asnumpy(), expected[:, 1:])

@@ -151,6 +151,12 @@ impl Taps {
         Ok(taps)
     }
 
+    /// The weights of every new pixel, if they are few and the same.
+    fn shared_weights(&self) -> Option<&[f32]> {
+        let first = &self.weights[..self.count];
+        (self.count <= 4 && self.iter().all(|(_, weights)| weights == first)).then_some(first)
+    }
+
     fn iter(&self) -> impl Iterator<Item = (usize, &[f32])> {
         self.firsts.iter().copied().zip(self.weights.chunks_exact(self.count))
     }
@@ -184,24 +190,31 @@ impl Resampling {
         T::resample(self, source, channels, result)
     }
 
-    /// Each new row is mixed from old rows, and then narrowed while it is in the cache.
+    /// Each new row is mixed from old rows, and then narrowed while it is in the cache. If all columns weigh their taps
+    /// alike, as in halving, the whole row is filtered in vectors, and the new pixels are picked from it.
     fn mix<T: Sample>(&self, source: &[T], channels: usize, result: &mut [T]) -> Result {
         let Taps { count, firsts, .. } = &self.columns;
         let start = firsts[0] * channels;
         let end = (firsts[firsts.len() - 1] + count) * channels;
         let zero: T::Sum = 0.0.into();
         let mut mixed = fallible::filled(zero, end - start + LANES)?;
-        let mut narrowed = fallible::filled(zero, firsts.len() * channels + LANES)?;
+        let shared = self.columns.shared_weights();
+        let len = if shared.is_some() { end - start - (count - 1) * channels } else { firsts.len() * channels };
+        let mut narrowed = fallible::filled(zero, len + LANES)?;
+        let mut rounded = fallible::filled(T::from_sum(zero), if shared.is_some() { len + LANES } else { 0 })?;
         vectorized!({
             for ((first, weights), row) in self.rows.iter().zip(result.chunks_exact_mut(firsts.len() * channels)) {
-                for (tap, &weight) in weights.iter().enumerate() {
-                    let old = &source[(first + tap) * self.width * channels..][start..end];
-                    let terms = mixed.iter_mut().zip(old.iter().map(|&value| times::<T>(value.into(), weight)));
-                    if tap == 0 {
-                        terms.for_each(|(sum, term)| *sum = term);
-                    } else {
-                        terms.for_each(|(sum, term)| *sum = *sum + term);
+                let old_row = |tap: usize| &source[(first + tap) * self.width * channels..][start..end];
+                weigh::<T, T::Sum>(&mut mixed, weights, old_row);
+                if let Some(weights) = shared {
+                    weigh::<T::Sum, T::Sum>(&mut narrowed[..len], weights, |tap| &mixed[tap * channels..]);
+                    rounded.iter_mut().zip(&narrowed).for_each(|(value, &sum)| *value = T::from_sum(sum));
+                    match channels {
+                        1 => self.pick(&rounded, 1, row),
+                        3 => self.pick(&rounded, 3, row),
+                        _ => self.pick(&rounded, channels, row),
                     }
+                    continue;
                 }
                 match (*count, channels) {
                     // Constants let the compiler unroll the commonest cases.
@@ -213,6 +226,15 @@ impl Resampling {
             }
         });
         Ok(())
+    }
+
+    /// Copies the pixel at the first tap of each column.
+    #[inline(always)]
+    fn pick<T: Sample>(&self, row: &[T], channels: usize, result: &mut [T]) {
+        let firsts = &self.columns.firsts;
+        for (pixel, first) in result.chunks_exact_mut(channels).zip(firsts) {
+            pixel.copy_from_slice(&row[(first - firsts[0]) * channels..][..channels]);
+        }
     }
 
     /// Channels go a vector at a time, from the last. So what spills over into the next pixel is written again.
@@ -229,6 +251,23 @@ impl Resampling {
                 }
                 result[place * channels + channel..][..LANES].copy_from_slice(&sums);
             }
+        }
+    }
+}
+
+/// Writes the weighted sum of a row for each tap.
+#[inline(always)]
+fn weigh<'a, T: Copy + 'a, Sum: Float + From<f32> + From<T>>(
+    sums: &mut [Sum],
+    weights: &[f32],
+    row: impl Fn(usize) -> &'a [T],
+) {
+    for (tap, &weight) in weights.iter().enumerate() {
+        let terms = sums.iter_mut().zip(row(tap).iter().map(|&value| <Sum as From<T>>::from(value) * weight.into()));
+        if tap == 0 {
+            terms.for_each(|(sum, term)| *sum = term);
+        } else {
+            terms.for_each(|(sum, term)| *sum = *sum + term);
         }
     }
 }

@@ -58,23 +58,28 @@ fn shape_of(
     [first].into_iter().chain((!last).then_some(channels)).chain(rest).chain(last.then_some(channels)).collect()
 }
 
-/// Whether a convolution is a few weighted sums of planes that lie apart, as a change of colour space is. The CPU's
-/// kernels would first move the channels last, and then fill few lanes with them.
+/// Whether each group of a convolution is a few weighted sums of planes that lie apart, as a change of colour space is.
+/// The CPU's kernels would first move the channels last, and then fill few lanes with them.
 fn mixes_planes(x: &Tensor, filter: &Tensor, bias: Option<&Tensor>, form: &Form) -> bool {
-    let ([_, channels, lens @ ..], [filters @ 1..=8, inputs, taps @ ..]) = (x.shape(), filter.shape()) else {
+    const MAX_FILTERS_PER_GROUP: usize = 24;
+    let ([_, channels, lens @ ..], [filters @ (1..), inputs, taps @ ..]) = (x.shape(), filter.shape()) else {
         return false;
     };
     let is_pointwise = form.windows.iter().all(|window| (window.size, window.stride, window.pad) == (1, 1, 0));
     let fits = lens.len() == form.windows.len() && taps.len() == lens.len() && filter.size() == filters * inputs;
-    (is_pointwise && fits && form.groups == 1 && inputs == channels)
+    (is_pointwise && fits && inputs.checked_mul(form.groups) == Some(*channels))
+        && (filters.is_multiple_of(form.groups) && filters / form.groups <= MAX_FILTERS_PER_GROUP)
         && (x.layout().is_row_major() && x.size() > 0 && lens.iter().product::<usize>() >= 256)
         && (x.dtype() == x.dtype().real() && filter.dtype() == x.dtype())
         && bias.is_none_or(|bias| bias.shape() == [*filters] && bias.dtype() == x.dtype())
         && is_for_cpu()
 }
 
-fn mix_planes(x: &Tensor, filter: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
-    let y = filter.flatten_from(1)?.matmul(&x.flatten_from(2)?)?.replace_axes(2..3, &x.shape()[2..])?;
+fn mix_planes(x: &Tensor, filter: &Tensor, bias: Option<&Tensor>, groups: usize) -> Result<Tensor> {
+    let [filters, inputs] = [0, 1].map(|axis| filter.shape()[axis]);
+    let planes = x.flatten_from(2)?.replace_axes(1..2, &[groups, inputs])?;
+    let sums = filter.reshape(&[groups, filters / groups, inputs])?.matmul(&planes)?;
+    let y = sums.merge_axes(1..3)?.replace_axes(2..3, &x.shape()[2..])?;
     match bias {
         Some(bias) => y.add(&bias.along(1, y.rank())?),
         None => Ok(y),
@@ -89,7 +94,7 @@ impl Operator for Convolution {
         let bias = args.get(2);
         let convolve = |x: &Tensor| {
             if mixes_planes(x, &filter, bias, &form) {
-                mix_planes(x, &filter, bias)
+                mix_planes(x, &filter, bias, form.groups)
             } else {
                 x.conv(&filter, bias, &form)
             }

@@ -30,15 +30,19 @@ impl Selection {
     pub fn of(parts: &Sparse, rows: impl Iterator<Item = usize>, wanted: Range<i64>) -> Result<Self> {
         let columns = parts.index_list();
         let is_sorted = parts.check()?;
-        let mut new = Self { starts: vec![0], columns: Vec::new(), sources: Vec::new() };
-        for row in rows {
-            let mut own = parts.row(row);
-            if is_sorted && wanted != (0..parts.shape[1] as i64) {
-                let first_from = |bound| own.start + columns[own.clone()].partition_point(|&column| column < bound);
-                own = first_from(wanted.start)..first_from(wanted.end);
+        let stored = |row: usize| {
+            let own = parts.row(row);
+            if !is_sorted || wanted == (0..parts.shape[1] as i64) {
+                return own;
             }
-            fallible::reserve(&mut new.columns, own.len())?;
-            fallible::reserve(&mut new.sources, own.len())?;
+            let first_from = |bound| own.start + columns[own.clone()].partition_point(|&column| column < bound);
+            first_from(wanted.start)..first_from(wanted.end)
+        };
+        let ranges = fallible::collect(rows.map(stored))?;
+        let most = ranges.iter().map(Range::len).fold(0, usize::saturating_add);
+        let mut new =
+            Self { starts: vec![0], columns: fallible::with_capacity(most)?, sources: fallible::with_capacity(most)? };
+        for own in ranges {
             if is_sorted {
                 new.columns.extend(columns[own.clone()].iter().map(|column| column - wanted.start));
                 new.sources.extend(own.start as i64..own.end as i64);

@@ -1,5 +1,7 @@
 //! Operators on positions that are given by their coordinates, which lie along the first axis of an array.
 
+use remx_kernels::vectorized;
+
 use super::reshape::at_least_vector;
 use crate::prelude::*;
 
@@ -105,20 +107,24 @@ fn ravel(lens: &[i64], coordinates: &[i64], positions: &mut [i64]) -> Result {
 }
 
 fn unravel(lens: &[i64], positions: &[i64], coordinates: &mut [i64]) -> Result {
-    for (at, &position) in positions.iter().enumerate() {
-        let mut rest = position;
-        for (axis, &len) in lens.iter().enumerate().rev() {
-            // What is left for the outermost axis needs no division.
-            (coordinates[axis * positions.len() + at], rest) = match len {
-                _ if len < 0 || axis == 0 && rest < len => (rest, 0),
-                _ => (rest % len, rest / len),
-            };
-        }
-        if position < 0 || rest > 0 {
-            return Err(out_of_range(position, lens));
+    let (rests, others) = coordinates.split_at_mut(positions.len());
+    rests.copy_from_slice(positions);
+    let are_small = positions.iter().chain(&lens[1..]).fold(0, |bits, value| bits | value) >> 31 == 0;
+    for (&len, coordinates) in lens[1..].iter().zip(others.chunks_mut(positions.len())).rev() {
+        let pairs = coordinates.iter_mut().zip(&mut *rests);
+        if are_small {
+            // No instruction divides vectors of integers, but `f64` is exact for these.
+            vectorized!(for (coordinate, rest) in pairs {
+                // SAFETY: the quotient lies between zero and the dividend.
+                let quotient: i32 = unsafe { (f64::from(*rest as i32) / len as f64).to_int_unchecked() };
+                (*coordinate, *rest) = ((*rest as i32 - quotient * len as i32).into(), quotient.into());
+            });
+        } else {
+            pairs.for_each(|(coordinate, rest)| (*coordinate, *rest) = (*rest % len, *rest / len));
         }
     }
-    Ok(())
+    let is_outside = |&(&position, &first): &(&i64, &i64)| position < 0 || (lens[0] > 0 && first >= lens[0]);
+    positions.iter().zip(&*rests).find(is_outside).map_or(Ok(()), |(&position, _)| Err(out_of_range(position, lens)))
 }
 
 impl Operator for Ravel {

@@ -183,16 +183,35 @@ struct OneHot {
     dtype: DType,
 }
 
+/// Takes the values for off and on, and vectors that start as zeros.
+fn mark<T: Element>(indices: &[i64], values: &[T], vectors: &mut [T]) {
+    if values[0].cast::<f64>().to_bits() != 0 {
+        vectors.fill(values[0]);
+    }
+    for (vector, &index) in vectors.chunks_exact_mut(vectors.len() / indices.len()).zip(indices) {
+        if let Some(element) = usize::try_from(index).ok().and_then(|index| vector.get_mut(index)) {
+            *element = values[1];
+        }
+    }
+}
+
 impl Operator for OneHot {
     fn lower(&self, args: &Args) -> Result<Outputs> {
         let indices = args[0].detach().cast(DType::I64)?.expand_dims(args[0].rank())?;
         if self.depth > 0 && indices.size() > 0 && is_for_cpu() {
             // The CPU fills an array, and then changes a few elements, faster than it compares each with an index.
-            let is_inside = map_to(DType::Bool, [&indices], |[index]| index.ge(0_i64) * index.lt(self.depth as i64))?;
-            let values = map_to(self.dtype, [&is_inside], |[inside]| inside.select(self.on_value, self.off_value))?;
-            let mut vectors = Tensor::full(self.dtype, &[args[0].shape(), &[self.depth]].concat(), self.off_value)?;
-            vectors.put_along(args[0].rank(), &indices, &values, Bounds::Clip, Combine::Replace)?;
-            return Ok(vectors.into());
+            let values = Tensor::vector(&[self.off_value, self.on_value])?.cast(self.dtype)?;
+            let shape = [args[0].shape(), &[self.depth]].concat();
+            return Tensor::host(
+                "one_hot",
+                (),
+                &[&indices, &values],
+                &[(self.dtype, &shape)],
+                |(), inputs, outputs| {
+                    with_element!(inputs[1].dtype, T => mark::<T>(inputs[0].values(), inputs[1].values(), outputs[0].values()));
+                    Ok(())
+                },
+            );
         }
         let marks = map_to(DType::Bool, [&indices, &Tensor::iota(self.depth)?], |[index, at]| index.eq(at))?;
         Ok(map_to(self.dtype, [&marks], |[mark]| mark.select(self.on_value, self.off_value))?.into())

@@ -34,6 +34,7 @@ pub struct Sparse {
     sorted: Result<bool>,
 }
 
+#[inline]
 fn integers(part: &Tensor) -> &[i64] {
     match part.source() {
         Source::Buffer(buffer) if part.size() > 0 => &buffer.as_slice()[part.layout().offset..][..part.size()],
@@ -43,6 +44,10 @@ fn integers(part: &Tensor) -> &[i64] {
 
 /// Fails unless every index is below `len` and not negative.
 pub(super) fn check_range(indices: &[i64], len: usize, what: &str) -> Result {
+    // A search cannot be vectorised, but gathering the sign bits can.
+    if indices.iter().fold(0, |signs, &index| signs | index | (len as i64 - 1).wrapping_sub(index)) >= 0 {
+        return Ok(());
+    }
     let Some(index) = indices.iter().find(|&&index| index as u64 >= len as u64) else { return Ok(()) };
     Err(Error::new(
         ErrorKind::Index,
@@ -87,7 +92,11 @@ impl Sparse {
         let ordered = starts[0] == 0 && starts.is_sorted();
         ensure!(ordered && end == count as i64, "indptr must rise from 0 to the number of stored elements, {count}");
         check_range(indices, self.shape[1], "column").map_err(Error::invalid)?;
-        Ok((0..self.shape[0]).all(|row| rise(&indices[self.row(row)])))
+        // The columns of each row rise if they only ever fail to where a row starts.
+        let falls = |before: i64, after: i64| (after - before - 1) as u64 >> 63;
+        let all: u64 = indices.iter().zip(indices.iter().skip(1)).map(|(&before, &after)| falls(before, after)).sum();
+        let rows = starts.windows(2).filter(|ends| 0 < ends[0] && ends[0] < ends[1]).map(|ends| ends[0] as usize);
+        Ok(all == rows.map(|start| falls(indices[start - 1], indices[start])).sum())
     }
 
     /// Fails if the parts are malformed. Otherwise says whether the columns of each CSR row rise.
