@@ -6,6 +6,7 @@ from dataclasses import replace
 import mxnet as mx
 import numpy as np
 import pytest
+from gpu.helpers import assert_close, normal, staying_on_the_gpu
 from operators import checks, runner, ways
 
 #: Between them, these use every primitive.
@@ -87,3 +88,23 @@ def test_the_gpu_agrees_with_the_cpu(case):
     agree(single, ways.eager)
     if not case.error and "bound" not in case.skip:
         agree(single, ways.bound)
+
+
+@pytest.mark.parametrize(
+    ("operator", "options", "shapes"),
+    [
+        ("LRN", {"nsize": 3}, [(2, 6, 5, 5)]),
+        ("BilinearSampler", {}, [(2, 3, 5, 5), (2, 2, 4, 4)]),
+        ("one_hot", {"depth": 3}, [(20,)]),
+        ("RNN", {"mode": "gru", "state_size": 2, "num_layers": 1}, [(5, 1, 3), (42,), (1, 1, 2)]),
+    ],
+)
+def test_a_graph_takes_none_of_the_host_steps_that_suit_the_cpu(operator, options, shapes):
+    inputs = {f"x{at}": normal(*shape) for at, shape in enumerate(shapes)}
+    graph = getattr(mx.sym, operator)(*map(mx.sym.var, inputs), **options)
+    there, here = (
+        graph.bind(ctx, {name: mx.nd.array(x, ctx) for name, x in inputs.items()}) for ctx in (mx.gpu(), mx.cpu())
+    )
+    with staying_on_the_gpu():
+        there.forward()
+    assert_close(there.outputs[0].asnumpy(), here.forward()[0].asnumpy())

@@ -8,19 +8,11 @@ import mxnet as mx
 import numpy as np
 import pytest
 import scipy.sparse
-from gpu import standin
-from gpu.helpers import ON_STANDIN, RANDOM, assert_close, figure, needs_standin, normal, staying_on_the_gpu
+from gpu.helpers import RANDOM, assert_close, figure, needs_standin, never_waiting, normal
 from mxnet import autograd, gluon, nd
 
 CPU, GPU = mx.cpu(), mx.gpu()
 ROWS, WIDTH = 40, 3
-
-
-@contextlib.contextmanager
-def without_waiting():
-    with staying_on_the_gpu(), standin.counting() if ON_STANDIN else contextlib.nullcontext({}) as counts:
-        yield counts
-    assert counts.get("host_waits", 0) == 0
 
 
 def assert_stores(array, rows, dense, tolerance=1e-5):
@@ -60,7 +52,7 @@ def test_the_gradient_of_an_embedding_stores_each_row_once(indices, dtype):
 def test_long_lists_of_rows_are_summed_in_their_order(count, rows):
     indices = RANDOM.integers(rows, size=count)
     heads = normal(count, 2)
-    with without_waiting():
+    with never_waiting():
         grad, _ = gradient(indices, heads, rows)
     expected = np.zeros((rows, 2), "float32")
     np.add.at(expected, indices, heads)
@@ -121,7 +113,7 @@ def test_arithmetic_on_gradients_stays_on_the_card():
     z = normal(ROWS, WIDTH)
     c = nd.array(z, GPU)
     both = [*first, *second]
-    with without_waiting():
+    with never_waiting():
         sparse = [(a * 3, first, x * 3), (a.square(), first, x * x), (a * c, first, x * z), (a - b, both, x - y)]
         sparse += [(nd.add_n(a, b, a), both, 2 * x + y), (a.astype("float64"), first, x)]
         dense = [(a.norm(), np.linalg.norm(x)), (a.sum(axis=0), x.sum(0)), (a.mean(axis=1), x.mean(1))]
@@ -141,7 +133,7 @@ def test_gradients_accumulate_in_bounded_memory(stype):
     table.attach_grad("add", stype)
     batches = RANDOM.integers(5, 30, size=(30, 2, 9))
     sizes = []
-    with without_waiting():
+    with never_waiting():
         for pair in batches:
             with autograd.record():
                 first, second = (nd.Embedding(nd.array(at, GPU), table, ROWS, 64, sparse_grad=True) for at in pair)
@@ -185,7 +177,7 @@ def check_training(kind, optimizer, options, dtype="float32", tolerance=2e-5):
         layer = embedding(kind, dtype=dtype)
         step = training(layer, context, start, optimizer, options)
         step(batches[0])
-        with without_waiting():
+        with never_waiting():
             for batch in batches[1:]:
                 step(batch)
         tables.append(layer.weight._reduce().asnumpy())
@@ -261,7 +253,7 @@ def test_a_lazy_update_takes_a_gradient_however_it_was_written(stype, rows, sour
     weight = nd.array(start).tostype(stype).copyto(GPU)
     mom = nd.zeros(start.shape, GPU, stype=stype)
     grad = nd.zeros(start.shape, GPU, stype="row_sparse")
-    with without_waiting():
+    with never_waiting():
         nd.array(slope).tostype(source).copyto(GPU).copyto(grad)
         for _ in range(2):
             nd.sgd_mom_update(weight, grad, mom, lr=1, wd=0.5, momentum=0.5, out=weight)
@@ -276,7 +268,7 @@ def test_rows_that_are_pulled_from_a_store():
     store = mx.kv.create("device")
     store.init(0, nd.array(start).tostype("row_sparse").copyto(GPU))
     out = nd.sparse.zeros("row_sparse", start.shape, GPU)
-    with without_waiting():
+    with never_waiting():
         store.row_sparse_pull(0, out, row_ids=nd.array([[9, 2], [2, 39]], GPU))
     assert_stores(out, [2, 9, 39], start * np.isin(np.arange(ROWS), [2, 9, 39])[:, None])
     with pytest.raises(mx.MXNetError, match="out of bounds"):
@@ -287,7 +279,7 @@ def test_rows_that_are_pulled_from_a_store():
 def test_a_dense_value_written_to_a_row_sparse_array_drops_its_rows_of_zeros():
     values = normal(ROWS, WIDTH) * (np.arange(ROWS) % 3 == 0)[:, None]
     target = nd.sparse.zeros("row_sparse", values.shape, GPU)
-    with without_waiting():
+    with never_waiting():
         nd.array(values, GPU).copyto(target)
         target *= 2
     assert_stores(target, range(0, ROWS, 3), 2 * values)
@@ -307,7 +299,7 @@ def test_a_csr_matrix_times_a_table_and_its_gradient(density, transposed, stype,
     start, head = normal(left.shape[1], WIDTH), normal(len(left), WIDTH)
     weight = nd.array(start).tostype(stype).copyto(GPU)
     weight.attach_grad(stype=grad_stype)
-    with without_waiting():
+    with never_waiting():
         with autograd.record():
             product = nd.sparse.dot(nd.sparse.array(batch).copyto(GPU), weight, transpose_a=transposed)
         product.backward(nd.array(head, GPU))
@@ -329,7 +321,7 @@ def test_csr_matrices_with_no_elements_or_very_long_rows():
 def test_a_csr_matrix_times_a_table_with_gaps():
     table, values = gradient(np.array([3, 20, 3, 39]), normal(4, WIDTH))
     batch = matrix(5, ROWS, 0.6)
-    with without_waiting():
+    with never_waiting():
         product = nd.dot(nd.sparse.array(batch).copyto(GPU), table)
     assert_close(product.asnumpy(), batch @ values)
 
@@ -338,7 +330,7 @@ def test_the_squares_of_a_factorization_machine():
     batch, start = matrix(6, ROWS, 0.1), normal(ROWS, WIDTH)
     table = nd.array(start).tostype("row_sparse").copyto(GPU)
     table.attach_grad(stype="row_sparse")
-    with without_waiting():
+    with never_waiting():
         with autograd.record():
             squares = nd._internal._square_sum(table, axis=1, keepdims=True)
             product = nd.dot(nd.sparse.array(batch).copyto(GPU), squares)
@@ -360,7 +352,7 @@ def test_the_recommender_of_the_benchmark_trains_without_waiting(monkeypatch):
     assert_close(on_gpu(), on_cpu(), 1e-4)
     # A step ends by reading its output. All that comes before is in these two calls.
     for name in "forward_backward", "update":
-        monkeypatch.setattr(mx.mod.Module, name, without_waiting()(getattr(mx.mod.Module, name)))
+        monkeypatch.setattr(mx.mod.Module, name, never_waiting()(getattr(mx.mod.Module, name)))
     for _ in range(3):
         assert_close(on_gpu(), on_cpu(), 1e-4)
 
@@ -378,7 +370,7 @@ def mixed_gradients():
 @pytest.mark.parametrize("limit", [2, 1e6])
 def test_clipping_by_the_norm_does_not_wait(limit):
     arrays, values = mixed_gradients()
-    with without_waiting():
+    with never_waiting():
         norm = gluon.utils.clip_global_norm(arrays, limit, check_isfinite=False)
     expected = np.sqrt(sum((x * x).sum() for x in values))
     assert (norm.shape, norm.dtype, norm.context) == ((1,), np.float32, GPU)
@@ -409,7 +401,7 @@ def test_many_arrays_are_clipped_in_few_launches():
     values = [normal(size, 3) for size in range(1, 101)]
     arrays = [nd.array(x, GPU) for x in values]
     for _ in range(4):
-        with without_waiting() as counts:
+        with never_waiting() as counts:
             gluon.utils.clip_global_norm(arrays, 1, check_isfinite=False)
         assert counts["kernel_launches_total"] <= 7
     assert_close(

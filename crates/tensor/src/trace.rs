@@ -23,6 +23,8 @@ pub struct Trace {
     /// The inputs that need a new random key on each run, in the order of their draws.
     pub keys: Vec<ValueId>,
     pub(crate) gradients: GradientLog,
+    /// Whether the graph will run on a GPU. Its constants are folded on the host all the same.
+    pub(crate) is_for_gpu: bool,
 }
 
 /// How the tape runs through the values of a graph, which tells how to differentiate a composite that is found in it.
@@ -168,8 +170,17 @@ pub(crate) fn captures(inputs: &[&Tensor], outputs: &[(DType, Layout)]) -> bool 
 }
 
 /// Whether a composite that is captured stays one node. It does not in a trace that has to be made of primitives.
-pub fn keeps_composites() -> bool {
+pub(crate) fn keeps_composites() -> bool {
     SETTINGS.get().is_some_and(|settings| settings.keeps_composites)
+}
+
+/// Whether the call is lowered to run on the CPU, and not for a GPU or an exporter. It may then take a way that suits
+/// only the CPU, such as a host step in the place of tensor code.
+pub fn is_for_cpu() -> bool {
+    if !is_active() {
+        return placement::current().is_cpu();
+    }
+    keeps_composites() && !CURRENT.with_borrow(|trace| trace.is_for_gpu)
 }
 
 #[inline]

@@ -27,12 +27,6 @@ impl<A: Debug, F> Debug for LoopBody<A, F> {
     }
 }
 
-/// Whether the call is lowered to run on the CPU, and not for a GPU or an exporter. It may then take a way that suits
-/// only the CPU, such as a host step in the place of tensor code.
-pub fn is_for_cpu() -> bool {
-    placement::current().is_cpu() && (!trace::is_active() || trace::keeps_composites())
-}
-
 /// Gives `I64` or `F64` values as they are, or the error that `word` makes of the first that lies outside a range. Each
 /// name belongs to one wording.
 ///

@@ -71,7 +71,7 @@ impl Function {
         body: impl FnOnce(&[Tensor]) -> Result<(Tensors, Vec<Effect>)>,
         prepare: impl FnOnce(&mut Graph, &[(usize, Change)]) -> Vec<Donation>,
     ) -> Result<Self> {
-        let mut trace = Trace::default();
+        let mut trace = Trace { is_for_gpu: !device.is_cpu(), ..Trace::default() };
         let settings = Settings { logs_gradients: inputs.iter().any(Tensor::requires_grad), ..Settings::DEFAULT };
         let placeholders: Vec<_> = trace.extend(settings, || inputs.iter().map(placeholder_for).collect());
         let (outputs, effects) = trace.extend(settings, || body(&placeholders))?;

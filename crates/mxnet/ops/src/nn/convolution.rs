@@ -3,7 +3,6 @@
 use remx_tensor::primitive::{Convolution as Form, Window};
 
 use super::window::{ImageLayout, per_axis, windows};
-use crate::host::is_for_cpu;
 use crate::prelude::*;
 
 /// Slides filters over images of one to three dimensions, and adds a bias to each output channel.
@@ -72,7 +71,7 @@ fn mixes_planes(x: &Tensor, filter: &Tensor, bias: Option<&Tensor>, form: &Form)
         && (x.layout().is_row_major() && x.size() > 0 && lens.iter().product::<usize>() >= 256)
         && (x.dtype() == x.dtype().real() && filter.dtype() == x.dtype())
         && bias.is_none_or(|bias| bias.shape() == [*filters] && bias.dtype() == x.dtype())
-        && is_for_cpu()
+        && trace::is_for_cpu()
 }
 
 fn mix_planes(x: &Tensor, filter: &Tensor, bias: Option<&Tensor>, groups: usize) -> Result<Tensor> {

@@ -2,7 +2,6 @@
 
 use remx_kernels::local_response as kernels;
 
-use crate::host::is_for_cpu;
 use crate::prelude::*;
 
 /// Local response normalisation: `x / (knorm + alpha * m) ** beta`, where `m` is the mean square of nearby channels.
@@ -29,7 +28,7 @@ impl Operator for LocalResponse {
         super::normalization::check_image(x)?;
         let reach = x.shape()[1].min(self.nsize / 2);
         let weight = self.alpha / self.nsize as f64;
-        if self.beta == 0.75 && x.dtype() == DType::F32 && x.size() > 0 && !x.requires_grad() && is_for_cpu() {
+        if self.beta == 0.75 && x.dtype() == DType::F32 && x.size() > 0 && !x.requires_grad() && trace::is_for_cpu() {
             return Ok(self.in_one_pass(x, reach, weight)?.into());
         }
         let sums = window_sums(&x.to_real()?.map(|x| x.square())?, reach)?;

@@ -3,7 +3,6 @@
 use remx_tensor::primitive::Window;
 
 use super::window::{ImageLayout, places, windows, zero_padded};
-use crate::host::is_for_cpu;
 use crate::prelude::*;
 
 #[derive(Choice, Clone, Copy, PartialEq)]
@@ -122,7 +121,7 @@ impl Pooling {
             PoolType::Max if axes().zip(&lens).any(|((len, window), &count)| misses(len, window, count)) => {
                 x.pool(Reducer::Max, &windows, &lens)?.map(|y| y.max(f64::from(f32::MIN)))
             }
-            PoolType::Max if overlap_widely(&windows) && !x.requires_grad() && is_for_cpu() => {
+            PoolType::Max if overlap_widely(&windows) && !x.requires_grad() && trace::is_for_cpu() => {
                 max_by_axes(x, &windows, &lens)
             }
             PoolType::Max => x.pool(Reducer::Max, &windows, &lens),

@@ -3,7 +3,6 @@
 use remx_kernels::pool;
 
 use super::window::pair;
-use crate::host::is_for_cpu;
 use crate::prelude::*;
 
 /// Positions in a stack of images. The four tensors broadcast together.
@@ -94,7 +93,7 @@ fn warp_planes((): &(), inputs: &[Operand], outputs: &mut [Output]) -> Result {
 fn warp(data: &Tensor, grid: &Tensor) -> Result<Tensor> {
     let [batch, channels, height, width] = data.dims("data")?;
     let is_plain = [data, grid].iter().all(|x| x.dtype() == DType::F32 && x.size() > 0 && !x.requires_grad());
-    if channels <= FEW_CHANNELS && is_plain && is_for_cpu() {
+    if channels <= FEW_CHANNELS && is_plain && trace::is_for_cpu() {
         let shape = [&[batch, channels], &grid.shape()[2..]].concat();
         return Ok(Tensor::host("warp_planes", (), &[data, grid], &[(DType::F32, &shape)], warp_planes)?.swap_remove(0));
     }

@@ -6,7 +6,6 @@ use super::diagonal::diagonal;
 use super::products::multiply;
 use super::promotion::{infer_meeting, together};
 use super::reduce::without;
-use crate::host::is_for_cpu;
 use crate::prelude::*;
 
 /// A letter, or a negative number that counts back from the end of an ellipsis.
@@ -88,7 +87,7 @@ impl Factor {
         let product = match *left.shape() {
             _ if summed.is_empty() => left.mul(&right)?,
             // Many short dot products cost less as one reduction than as a GEMM each.
-            [count, 1, 1..64] if columns.is_empty() && is_for_cpu() => {
+            [count, 1, 1..64] if columns.is_empty() && trace::is_for_cpu() => {
                 let [sums] = sum_many([&left, &right.swap_axes(1, 2)?], &[count, 1, 1], |[a, b]| [a * b])?;
                 sums.cast(left.dtype())?
             }

@@ -2,7 +2,6 @@
 
 use super::reshape::at_least_vector;
 use crate::family::NoAttrs;
-use crate::host::is_for_cpu;
 use crate::prelude::*;
 use crate::sparse;
 
@@ -198,7 +197,7 @@ fn mark<T: Element>(indices: &[i64], values: &[T], vectors: &mut [T]) {
 impl Operator for OneHot {
     fn lower(&self, args: &Args) -> Result<Outputs> {
         let indices = args[0].detach().cast(DType::I64)?.expand_dims(args[0].rank())?;
-        if self.depth > 0 && indices.size() > 0 && is_for_cpu() {
+        if self.depth > 0 && indices.size() > 0 && trace::is_for_cpu() {
             // The CPU fills an array, and then changes a few elements, faster than it compares each with an index.
             let values = Tensor::vector(&[self.off_value, self.on_value])?.cast(self.dtype)?;
             let shape = [args[0].shape(), &[self.depth]].concat();

@@ -5,7 +5,6 @@ use remx_kernels::recurrent::{self, Gates, Layer, States};
 use remx_tensor::ir::composite::{self, RnnCell};
 
 use super::{Sweep, stepwise};
-use crate::host::is_for_cpu;
 use crate::prelude::*;
 
 /// The inputs of the forward step before the states: the projections of the inputs, the weight and the bias.
@@ -20,7 +19,7 @@ struct Form {
 
 pub fn is_applicable(sweep: &Sweep) -> bool {
     let clips = sweep.cell.clip_min != f64::NEG_INFINITY || sweep.cell.clip_max != f64::INFINITY;
-    !clips && !sweep.cell.clip_nan && sweep.of_inputs.dtype() == DType::F32 && is_for_cpu()
+    !clips && !sweep.cell.clip_nan && sweep.of_inputs.dtype() == DType::F32 && trace::is_for_cpu()
 }
 
 /// [`stepwise::run`] for a layer that [`is_applicable`], with no projection and no lengths.
