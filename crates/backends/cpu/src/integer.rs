@@ -65,7 +65,8 @@ fn run(conv: &Conv, filter: Filter<i8>, sums: &Accumulator, inputs: &[Operand], 
     };
     let is_signed = inputs[0].dtype == DType::I8;
     let terms = weights.layout.size() / conv.out_channels;
-    ensure!(!packed.can_overflow(is_signed), "with these weights, a sum of {terms} products could overflow int32");
+    let can_overflow = packed.can_exceed(i32::MAX, is_signed);
+    ensure!(!can_overflow, "with these weights, a sum of {terms} products could overflow int32");
 
     let steps = chain.steps(operands);
     let bytes = out.buffer.as_mut_slice();

@@ -113,7 +113,7 @@ impl Image<'_> {
             (Staging::Wide, 1) => self.interleave::<_, 1>(rows, to, 0, |rows, to| vectorized!(weave(rows, to, widen))),
             (Staging::Wide, _) => self.interleave::<_, 2>(rows, to, 0, |rows, to| vectorized!(weave(rows, to, widen))),
             // SAFETY: it was chosen for this CPU.
-            _ => self.interleave(rows, to, flip, |rows, to| unsafe { (weights.weave)(rows, flip, to) }),
+            _ => self.interleave(rows, to, flip, |rows, to| unsafe { (weights.set.weave)(rows, flip, to) }),
         }
     }
 

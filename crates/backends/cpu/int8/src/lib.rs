@@ -17,6 +17,7 @@ mod portable;
 mod stage;
 #[cfg(test)]
 mod tests;
+mod winograd;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -49,6 +50,9 @@ pub fn convolve(
     assert_eq!(x.len(), conv.windows.input_pixels() * conv.in_channels);
     assert!(weights.fits(conv));
     let epilogue = Epilogue::new(steps, kind, conv.windows.output_pixels(), conv.out_channels, out);
+    if let Some(kernels) = winograd::kernels_for(conv, is_signed, weights) {
+        return winograd::convolve(kernels, conv, x, is_signed, weights, &epilogue);
+    }
     let driver = if weights.runs.is_depthwise { depthwise::convolve } else { dense::convolve };
     driver(conv, x, is_signed, weights, &epilogue)
 }

@@ -2,6 +2,7 @@
 
 use std::array::from_fn;
 use std::mem::transmute_copy;
+use std::ptr;
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::compiler_fence;
@@ -11,7 +12,7 @@ use remx_kernels::simd::prefetch;
 use crate::depthwise::Weave;
 use crate::epilogue::{Epilogue, Lanes, Place};
 use crate::stage::Staging;
-use crate::{PANEL, Sums};
+use crate::{PANEL, Sums, winograd};
 
 /// The bytes of a cache line.
 const LINE: usize = 64;
@@ -38,6 +39,15 @@ pub struct Block<'a> {
     pub place: Place,
     /// Where some bytes that are needed next start, and how many there are. They are fetched meanwhile.
     pub upcoming: (*const i8, usize),
+}
+
+impl<'a> Block<'a> {
+    /// A block for [`Stored`], whose image is the sums of one panel.
+    pub fn of_sums(sums: &'a [Sums], pixels: &'a [usize], outputs: &'a [usize], place: Place) -> Self {
+        let image = sums.as_ptr().cast();
+        let start = &[[0; PANEL]];
+        Self { image, pixels, outputs, runs: &[], run_len: 0, strip: &[], start, place, upcoming: (ptr::null(), 0) }
+    }
 }
 
 /// Where some adjacent inputs start.
@@ -74,6 +84,8 @@ pub struct InstructionSet {
     /// For a filter to each channel. A run is then one column of `interleave` rows, which each channel has to itself.
     pub depthwise: MicroKernel,
     pub weave: Weave,
+    /// Only where words are multiplied nearly as fast as bytes, and a strip is one panel.
+    pub winograd: Option<winograd::Kernels>,
 }
 
 /// The instruction sets that this CPU has, by name, with the best last.
@@ -128,6 +140,21 @@ pub trait Tiles {
         pixels: &[usize; ROWS],
         prefetcher: &mut Prefetcher,
     ) -> [[Sums; PANELS]; ROWS];
+}
+
+/// Sums that have been computed already, and only need the epilogue.
+pub struct Stored;
+
+impl Tiles for Stored {
+    #[inline(always)]
+    unsafe fn sum<const ROWS: usize, const PANELS: usize>(
+        block: &Block,
+        pixels: &[usize; ROWS],
+        _: &mut Prefetcher,
+    ) -> [[Sums; PANELS]; ROWS] {
+        // SAFETY: the caller's promise.
+        from_fn(|row| unsafe { read(block.image.add(pixels[row])) })
+    }
 }
 
 /// The pixels of a block that are still to be done, and the tiles that they are to make: as few as can be, of nearly

@@ -1,13 +1,14 @@
 //! Weights in the order that a micro-kernel reads them.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use remx_kernels::conv::{Conv, Filter};
 use remx_kernels::{Aligned, Result, pool, vectorized};
 
-use crate::depthwise::Weave;
 use crate::epilogue::Place;
 use crate::microkernel::{CHOSEN, InstructionSet, MAX_PANELS, MicroKernel};
+use crate::winograd::{self, Pairs};
 use crate::{PANEL, Sums};
 
 /// How a window's inputs are cut into runs, each of which lies together in a staged image.
@@ -75,8 +76,8 @@ pub(crate) fn has_headroom(weights: &[i8]) -> bool {
 
 /// The weights of a convolution, as panels. They serve images of any size.
 pub struct Packed {
+    pub(crate) set: InstructionSet,
     pub(crate) kernel: MicroKernel,
-    pub(crate) weave: Weave,
     pub(crate) runs: Runs,
     pub(crate) strips: Vec<Strip>,
     form: Form,
@@ -84,6 +85,8 @@ pub struct Packed {
     /// For each panel, what cancels the offset that staging gives to inputs of the other type.
     corrections: Aligned<Sums>,
     largest_norm: u64,
+    /// Made for the first image on which Winograd's algorithm pays.
+    points: OnceLock<Aligned<Pairs>>,
 }
 
 /// Adjacent panels of one group, which a micro-kernel takes at once.
@@ -166,12 +169,13 @@ impl Packed {
             let first_input = if runs.is_depthwise { channels.start } else { group * (conv.in_channels / groups) };
             strips.push(Strip { panels, channels, first_input });
         }
-        Ok(Self { kernel, weave: set.weave, runs, strips, form: form_of(conv), weights, corrections, largest_norm })
+        let form = form_of(conv);
+        Ok(Self { set: *set, kernel, runs, strips, form, weights, corrections, largest_norm, points: OnceLock::new() })
     }
 
-    /// Whether some image would make a sum that `i32` cannot hold.
-    pub fn can_overflow(&self, is_signed: bool) -> bool {
-        self.largest_norm * if is_signed { 128 } else { 255 } > i32::MAX as u64
+    /// Whether some image would make a sum that is larger than this in magnitude.
+    pub fn can_exceed(&self, limit: i32, is_signed: bool) -> bool {
+        self.largest_norm * if is_signed { 128 } else { 255 } > limit as u64
     }
 
     pub(crate) fn fits(&self, conv: &Conv) -> bool {
@@ -185,6 +189,23 @@ impl Packed {
     pub(crate) fn panels(&self, strip: &Strip) -> &[i8] {
         let len = self.runs.depth() * PANEL;
         &self.weights[strip.panels.start * len..strip.panels.end * len]
+    }
+
+    /// The weights that one input of a window has in a panel.
+    #[inline]
+    pub(crate) fn at(&self, panel: usize, row: usize) -> [i8; PANEL] {
+        let together = self.kernel.interleave;
+        let first = (panel * self.runs.depth() + row - row % together) * PANEL + row % together;
+        std::array::from_fn(|channel| self.weights[first + channel * together])
+    }
+
+    /// The filters as Winograd's algorithm multiplies them.
+    pub(crate) fn points(&self, conv: &Conv) -> Result<&[Pairs]> {
+        if let Some(points) = self.points.get() {
+            return Ok(points);
+        }
+        let points = winograd::transform_filters(conv, self)?;
+        Ok(self.points.get_or_init(|| points))
     }
 
     /// What the sums of each panel of a strip start from.

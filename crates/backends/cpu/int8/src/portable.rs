@@ -17,6 +17,7 @@ pub const KERNELS: InstructionSet = InstructionSet {
     with_headroom: None,
     depthwise: MicroKernel { multiply: multiply::<true>, ..GENERAL },
     weave: weave_bytes,
+    winograd: None,
 };
 
 unsafe fn multiply<const IS_DEPTHWISE: bool>(block: &Block, epilogue: &Epilogue) {

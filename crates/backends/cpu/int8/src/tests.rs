@@ -38,8 +38,25 @@ impl Layer {
             axis.output = (axis.input + 2 * axis.pad - span) / axis.stride + 1;
         }
         let windows = Windows { batch: rng.usize(1..3), axes };
-        let conv = Conv { windows, in_channels: groups * inputs, out_channels: groups * outputs, groups };
+        Self::filled(Conv { windows, in_channels: groups * inputs, out_channels: groups * outputs, groups }, rng)
+    }
 
+    /// A 3 × 3 filter with stride one, on enough pixels for Winograd's algorithm.
+    fn tiled(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let mut axis = || {
+            let (output, pad) = (rng.usize(13..30), rng.usize(..4));
+            Axis { input: output + 2 - 2 * pad, output, size: 3, pad, ..Axis::UNIT }
+        };
+        let windows = Windows { axes: [Axis::UNIT, axis(), axis()], batch: rng.usize(1..3) };
+        Self::filled(
+            Conv { windows, in_channels: 2 * rng.usize(8..30), out_channels: rng.usize(16..90), groups: 1 },
+            rng,
+        )
+    }
+
+    fn filled(conv: Conv, mut rng: Rng) -> Self {
+        let inputs = conv.in_channels / conv.groups;
         // Half of the values are the ends of their range, where 16-bit sums would saturate.
         let is_signed = rng.bool();
         // Weights up to 32 have the headroom for AVX2's fastest kernel, and those up to 33 have not.
@@ -95,9 +112,8 @@ impl Layer {
     }
 }
 
-fn check_sums(sets: &[(&str, InstructionSet)], layers: u64) {
-    for seed in 0..layers {
-        let layer = Layer::random(seed);
+fn check_sums(sets: &[(&str, InstructionSet)], layers: impl Iterator<Item = Layer>) {
+    for (seed, layer) in layers.enumerate() {
         let exact = layer.exact_sums();
         for (name, set) in sets {
             assert!(layer.run(set, &[], Kind::Sums) == bytemuck::cast_slice(&exact), "{name}, seed {seed}");
@@ -107,7 +123,27 @@ fn check_sums(sets: &[(&str, InstructionSet)], layers: u64) {
 
 #[test]
 fn sums_are_exact() {
-    check_sums(&available(), 260);
+    check_sums(&available(), (0..260).map(Layer::random));
+}
+
+#[test]
+fn sums_of_winograds_tiles_are_exact() {
+    check_sums(&available(), (0..24).map(Layer::tiled));
+}
+
+/// Winograd's algorithm keeps 26 bits of a sum, which these layers fill or just outgrow.
+#[test]
+fn the_largest_sums_are_exact() {
+    let side = Axis { input: 16, output: 16, size: 3, pad: 1, ..Axis::UNIT };
+    let windows = Windows { batch: 1, axes: [Axis::UNIT, side, side] };
+    let layer = |(in_channels, x, weight): (usize, i16, i8)| Layer {
+        conv: Conv { windows, in_channels, out_channels: 16, groups: 1 },
+        x: vec![x as u8; windows.input_pixels() * in_channels],
+        is_signed: x < 0,
+        weights: vec![weight; 16 * 9 * in_channels],
+    };
+    let cases = [(114, 255, -128), (114, 255, 127), (116, 255, -128), (226, -128, -128), (228, -128, -128)];
+    check_sums(&available(), cases.into_iter().map(layer));
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -116,7 +152,7 @@ fn sums_are_exact_on_a_model_of_amx() {
     use crate::x86::amx::{kernels, model};
 
     if is_x86_feature_detected!("avx512vnni") {
-        check_sums(&[("amx", kernels::<model::Model>())], 130);
+        check_sums(&[("amx", kernels::<model::Model>())], (0..130).map(Layer::random));
         assert!(model::PRODUCTS.get() > 0);
     }
 }
@@ -137,8 +173,8 @@ fn apply(step: &Step, x: f32, at: usize, channel: usize) -> f32 {
 
 #[test]
 fn an_epilogue_rounds_as_its_steps_do() {
-    for seed in 0..130 {
-        let layer = Layer::random(seed);
+    for seed in 0..142 {
+        let layer = if seed < 130 { Layer::random(seed) } else { Layer::tiled(seed) };
         let sums = layer.exact_sums();
         let channels = layer.conv.out_channels;
         let mut rng = Rng::with_seed(!seed);

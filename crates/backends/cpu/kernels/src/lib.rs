@@ -15,6 +15,7 @@ pub mod layer_norm;
 pub mod local_response;
 pub mod math;
 pub mod merge;
+pub mod partition;
 pub mod philox;
 pub mod pooling;
 pub mod random;
@@ -27,7 +28,6 @@ pub mod window;
 
 mod epilogue;
 mod grid;
-mod partition;
 mod transpose;
 
 pub use grid::Grid;

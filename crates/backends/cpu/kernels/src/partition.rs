@@ -28,6 +28,6 @@ pub(crate) fn sum_of_parts<T: Real>(
 
 /// The `index`th of `parts` nearly equal ranges.
 #[inline]
-pub(crate) fn part(total: usize, parts: usize, index: usize) -> Range<usize> {
+pub fn part(total: usize, parts: usize, index: usize) -> Range<usize> {
     total * index / parts..total * (index + 1) / parts
 }

@@ -4,11 +4,12 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
+use super::points;
 use crate::depthwise::weave_bytes;
 use crate::epilogue::Lanes;
-use crate::microkernel::{Dot, Inputs, InstructionSet, MicroKernel, entry_point, read};
+use crate::microkernel::{Dot, Inputs, InstructionSet, MicroKernel, Stored, entry_point, read};
 use crate::stage::Staging;
-use crate::{PANEL, Sums};
+use crate::{PANEL, Sums, winograd};
 
 const ON_WORDS: MicroKernel = MicroKernel { multiply: words, staging: Staging::Wide, interleave: 2, panels: 1 };
 const ON_BYTES: MicroKernel = MicroKernel { multiply: bytes, staging: Staging::Unsigned, interleave: 4, ..ON_WORDS };
@@ -19,6 +20,7 @@ pub const PLAIN: InstructionSet = InstructionSet {
     with_headroom: Some(ON_BYTES),
     depthwise: MicroKernel { multiply: words_depthwise, ..ON_WORDS },
     weave: weave_bytes,
+    winograd: Some(winograd::Kernels { multiply: points::multiply, finish: stored }),
 };
 
 pub const VNNI: InstructionSet = InstructionSet {
@@ -27,11 +29,13 @@ pub const VNNI: InstructionSet = InstructionSet {
     with_headroom: None,
     depthwise: MicroKernel { multiply: vnni_depthwise, ..ON_BYTES },
     weave: weave_bytes,
+    winograd: None,
 };
 
 entry_point!(words, "avx2", Words<false>, Avx2, [4, 2, 1] x 1);
 entry_point!(words_depthwise, "avx2", Words<true>, Avx2, [4, 2, 1] x 1);
 entry_point!(bytes, "avx2", Bytes, Avx2, [4, 2, 1] x 1);
+entry_point!(stored, "avx2", Stored, Avx2, [4, 2, 1] x 1);
 entry_point!(vnni, "avx2,avxvnni", Vnni<false>, Avx2, [6, 4, 1] x 1);
 entry_point!(vnni_depthwise, "avx2,avxvnni", Vnni<true>, Avx2, [6, 4, 1] x 1);
 

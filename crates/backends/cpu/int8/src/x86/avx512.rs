@@ -20,6 +20,7 @@ pub const VNNI: InstructionSet = InstructionSet {
     with_headroom: None,
     depthwise: MicroKernel { multiply: depthwise, ..GENERAL },
     weave,
+    winograd: None,
 };
 
 entry_point!(general, "avx512bw,avx512vl,avx512vnni", Vnni<false>, Avx512, [8, 4, 1] x 1, [8, 4, 1] x 2, [6, 4, 1] x 3, [6, 5, 4, 1] x 4);
