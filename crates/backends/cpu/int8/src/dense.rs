@@ -2,6 +2,8 @@
 //!
 //! An image that the micro-kernel can read as it is gets no padding. The pixels of a band are sorted by which of their
 //! taps are inside the image, and the other taps are left out. That saves a sixth of the work on an image of 7 × 7.
+//!
+//! A depthwise convolution comes here too, if its micro-kernel takes single taps.
 
 use std::ops::Range;
 
@@ -30,8 +32,8 @@ pub fn convolve(conv: &Conv, x: &[u8], is_signed: bool, weights: &Packed, epilog
     let lens = axes.each_ref().map(padded_len);
     let is_padded = lens != axes.map(|axis| axis.input);
     let is_pointwise = !is_padded && axes.iter().all(|axis| axis.size == 1 && axis.stride == 1);
-    let is_ready =
-        kernel.staging.keeps(is_signed) && (runs.is_divisible || (!is_padded && runs.len == runs.padded_len));
+    let has_whole_runs = !is_padded && !runs.is_depthwise && runs.len == runs.padded_len;
+    let is_ready = kernel.staging.keeps(is_signed) && (runs.is_divisible || has_whole_runs);
     // Where each pixel is its own window, a task stages just its own, and they never leave its core's cache.
     let stages_bands = !is_ready && is_pointwise;
     let staged = if is_ready || stages_bands { None } else { Some(kernel.staging.copy(conv, lens, x, is_signed)?) };
@@ -99,7 +101,7 @@ struct Split {
 impl Split {
     /// Each pixel adds about `pixel_bytes` to the inputs of a band.
     fn of(pixels: usize, pixel_bytes: usize, weights: &Packed) -> Self {
-        let wanted_tasks = task_count(pixels.saturating_mul(weights.bytes()));
+        let wanted_tasks = task_count(weights.work(pixels));
         let threads = pool::available().min(wanted_tasks);
         let shortest = if weights.bytes() <= CACHED_BYTES { MIN_BAND_IF_CACHED } else { MIN_BAND };
         let longest = (CACHED_BYTES / pixel_bytes).clamp(MIN_BAND / 2, MAX_BAND) / 2 * 2;

@@ -1,4 +1,4 @@
-//! Convolution with a filter to each channel.
+//! Convolution with a filter to each channel, on a CPU that has dot products of four bytes.
 //!
 //! A dot-product instruction sums adjacent bytes, which in a channels-last image belong to different channels. So the
 //! rows under one line of the output are first interleaved, in the L1 cache. One instruction then takes a column of the
@@ -8,16 +8,16 @@ use std::array::from_fn;
 use std::ops::Range;
 use std::ptr;
 
-use bytemuck::Pod;
 use remx_kernels::conv::Conv;
 use remx_kernels::{Aligned, Result, pool, reserve, vectorized};
 
 use crate::epilogue::Epilogue;
 use crate::microkernel::{Block, Run};
 use crate::pack::Packed;
-use crate::stage::Staging;
 use crate::{PANEL, task_count};
 
+/// The rows that are interleaved.
+pub const ROWS: usize = 4;
 /// A line is cut into segments whose interleaved rows take about this many bytes.
 const STAGED_BYTES: usize = 24 << 10;
 const MIN_SEGMENT: usize = 16;
@@ -27,14 +27,13 @@ pub fn convolve(conv: &Conv, x: &[u8], is_signed: bool, weights: &Packed, epilog
     let Packed { kernel, runs, strips, .. } = weights;
     let width = conv.windows.axes[2];
     let layers = runs.count / width.size;
-    let channel_bytes = kernel.interleave * kernel.staging.width();
-    let column_bytes = conv.in_channels * channel_bytes;
+    let column_bytes = conv.in_channels * ROWS;
     let longest = (STAGED_BYTES / (layers * column_bytes) / width.stride).clamp(MIN_SEGMENT, MAX_SEGMENT);
     let segment_len = width.output.div_ceil(width.output.div_ceil(longest));
     let segments_per_line = width.output.div_ceil(segment_len);
     let columns_under = |pixels: usize| (pixels - 1) * width.stride + (width.size - 1) * width.dilation + 1;
     // The last panel may reach past the last channel, into spare bytes that meet zeros.
-    let spare = PANEL * channel_bytes;
+    let spare = PANEL * ROWS;
     let layer_bytes = columns_under(segment_len).saturating_mul(column_bytes).saturating_add(spare);
 
     let mut windows = [0; MAX_SEGMENT];
@@ -50,9 +49,7 @@ pub fn convolve(conv: &Conv, x: &[u8], is_signed: bool, weights: &Packed, epilog
     let image = Image { conv, x, is_signed, zeros: &zeros };
 
     let segments = conv.windows.output_pixels() / width.output * segments_per_line;
-    // No input is shared among channels, so a product takes several times as long as in a GEMM.
-    let work = 4 * conv.windows.output_pixels() * weights.bytes();
-    let per_task = segments.div_ceil(task_count(work));
+    let per_task = segments.div_ceil(task_count(weights.work(conv.windows.output_pixels())));
     pool::try_for_each(segments.div_ceil(per_task), |task| {
         // SAFETY: a segment writes all that it reads.
         let mut staged = unsafe { Aligned::<u8>::uninit(layers.saturating_mul(layer_bytes)) }?;
@@ -67,7 +64,7 @@ pub fn convolve(conv: &Conv, x: &[u8], is_signed: bool, weights: &Packed, epilog
             }
             for strip in strips {
                 let block = Block {
-                    image: staged[strip.first_input * channel_bytes..].as_ptr(),
+                    image: staged[strip.first_input * ROWS..].as_ptr(),
                     pixels: windows,
                     outputs: &outputs[..windows.len()],
                     runs: &run_offsets,
@@ -106,25 +103,8 @@ struct Image<'a> {
 
 impl Image<'_> {
     fn stage(&self, weights: &Packed, rows: Rows, to: &mut [u8]) {
+        // The padding holds a zero, flipped like any other byte.
         let flip = if weights.kernel.staging.keeps(self.is_signed) { 0 } else { 0x80 };
-        let sign = if self.is_signed { 0x80 } else { 0 };
-        let widen = move |x: u8| i16::from(x ^ sign) - i16::from(sign);
-        match (weights.kernel.staging, weights.kernel.interleave) {
-            (Staging::Wide, 1) => self.interleave::<_, 1>(rows, to, 0, |rows, to| vectorized!(weave(rows, to, widen))),
-            (Staging::Wide, _) => self.interleave::<_, 2>(rows, to, 0, |rows, to| vectorized!(weave(rows, to, widen))),
-            // SAFETY: it was chosen for this CPU.
-            _ => self.interleave(rows, to, flip, |rows, to| unsafe { (weights.set.weave)(rows, flip, to) }),
-        }
-    }
-
-    /// `zero` is what the padding holds.
-    fn interleave<T: Pod, const N: usize>(
-        &self,
-        rows: Rows,
-        to: &mut [u8],
-        zero: T,
-        weave: impl Fn([&[u8]; N], &mut [[T; N]]),
-    ) {
         let Rows { line, layer, columns } = rows;
         let [depth, height, width] = self.conv.windows.axes;
         let channels = self.conv.in_channels;
@@ -139,32 +119,33 @@ impl Image<'_> {
             let y = height.source(line % height.output, row % height.size)?;
             Some(((plane / depth.output * depth.input + z) * height.input + y) * width.input + start)
         };
-        let sources: [&[u8]; N] =
-            from_fn(|row| source(layer * N + row).map_or(self.zeros, |pixel| &self.x[pixel * channels..]));
+        let sources: [&[u8]; ROWS] =
+            from_fn(|row| source(layer * ROWS + row).map_or(self.zeros, |pixel| &self.x[pixel * channels..]));
 
-        let to = bytemuck::cast_slice_mut::<u8, T>(to);
-        let (before, rest) = to.split_at_mut(width.pad.saturating_sub(columns.start).min(columns.len()) * channels * N);
-        let (own, after) = rest.split_at_mut(len * N);
-        before.fill(zero);
-        weave(sources, own.as_chunks_mut().0);
-        after.fill(zero);
+        let (before, rest) =
+            to.split_at_mut(width.pad.saturating_sub(columns.start).min(columns.len()) * channels * ROWS);
+        let (own, after) = rest.split_at_mut(len * ROWS);
+        before.fill(flip);
+        // SAFETY: it was chosen for this CPU.
+        unsafe { (weights.set.weave)(sources, flip, own.as_chunks_mut().0) };
+        after.fill(flip);
     }
 }
 
 /// Interleaves four rows of bytes, and flips some bits of each. The CPU must have the instructions.
-pub type Weave = unsafe fn([&[u8]; 4], u8, &mut [[u8; 4]]);
+pub type Weave = unsafe fn([&[u8]; ROWS], u8, &mut [[u8; ROWS]]);
 
-pub fn weave_bytes(rows: [&[u8]; 4], flip: u8, to: &mut [[u8; 4]]) {
-    vectorized!(weave(rows, to, move |x| x ^ flip));
+pub fn weave_bytes(rows: [&[u8]; ROWS], flip: u8, to: &mut [[u8; ROWS]]) {
+    vectorized!(weave(rows, flip, to));
 }
 
 #[inline(always)]
-fn weave<T, const N: usize>(rows: [&[u8]; N], to: &mut [[T; N]], convert: impl Fn(u8) -> T) {
+fn weave(rows: [&[u8]; ROWS], flip: u8, to: &mut [[u8; ROWS]]) {
     assert!(rows.iter().all(|row| row.len() >= to.len()));
     for (at, to) in to.iter_mut().enumerate() {
         for (to, row) in to.iter_mut().zip(rows) {
             // SAFETY: checked above. A check here would leave the end of each row to a scalar loop.
-            *to = convert(unsafe { *row.get_unchecked(at) });
+            *to = flip ^ unsafe { *row.get_unchecked(at) };
         }
     }
 }

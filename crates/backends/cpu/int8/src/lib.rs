@@ -53,7 +53,8 @@ pub fn convolve(
     if let Some(kernels) = winograd::kernels_for(conv, is_signed, weights) {
         return winograd::convolve(kernels, conv, x, is_signed, weights, &epilogue);
     }
-    let driver = if weights.runs.is_depthwise { depthwise::convolve } else { dense::convolve };
+    let is_interleaved = weights.runs.is_depthwise && weights.runs.taps == depthwise::ROWS;
+    let driver = if is_interleaved { depthwise::convolve } else { dense::convolve };
     driver(conv, x, is_signed, weights, &epilogue)
 }
 

@@ -81,7 +81,7 @@ pub struct InstructionSet {
     pub general: MicroKernel,
     /// A faster one, for weights that pass [`has_headroom`](crate::pack::has_headroom).
     pub with_headroom: Option<MicroKernel>,
-    /// For a filter to each channel. A run is then one column of `interleave` rows, which each channel has to itself.
+    /// For a filter to each channel. A run is then one tap, or a column of four rows, as `interleave` says.
     pub depthwise: MicroKernel,
     pub weave: Weave,
     /// Only where words are multiplied nearly as fast as bytes, and a strip is one panel.

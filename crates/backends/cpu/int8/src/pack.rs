@@ -21,7 +21,7 @@ pub(crate) struct Runs {
     pub len: usize,
     pub padded_len: usize,
     pub count: usize,
-    /// Whether a run can start and end at any of its taps, without padding.
+    /// Whether a run can start and end at any of its taps, and no micro-kernel reads past one.
     pub is_divisible: bool,
 }
 
@@ -32,7 +32,8 @@ impl Runs {
         if inputs == 1 && conv.out_channels == conv.groups {
             let taps = set.depthwise.interleave;
             let count = (conv.windows.taps() / across.size).div_ceil(taps) * across.size;
-            return Self { is_depthwise: true, taps, len: taps, padded_len: taps, count, is_divisible: false };
+            let is_divisible = conv.groups.is_multiple_of(PANEL);
+            return Self { is_depthwise: true, taps, len: taps, padded_len: taps, count, is_divisible };
         }
         let taps = if conv.groups == 1 && across.dilation == 1 { across.size } else { 1 };
         let len = taps * inputs;
@@ -184,6 +185,11 @@ impl Packed {
 
     pub(crate) fn bytes(&self) -> usize {
         self.weights.len()
+    }
+
+    /// The products for this many pixels. Where no input is shared among channels, each counts several times.
+    pub(crate) fn work(&self, pixels: usize) -> usize {
+        pixels.saturating_mul(self.bytes() * if self.runs.is_depthwise { 4 } else { 1 })
     }
 
     pub(crate) fn panels(&self, strip: &Strip) -> &[i8] {

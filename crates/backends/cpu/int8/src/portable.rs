@@ -15,7 +15,7 @@ pub const KERNELS: InstructionSet = InstructionSet {
     run_unit: 1,
     general: GENERAL,
     with_headroom: None,
-    depthwise: MicroKernel { multiply: multiply::<true>, ..GENERAL },
+    depthwise: MicroKernel { multiply: multiply::<true>, staging: Staging::Unsigned, ..GENERAL },
     weave: weave_bytes,
     winograd: None,
 };
@@ -29,7 +29,7 @@ struct Portable<const IS_DEPTHWISE: bool>;
 
 impl<const IS_DEPTHWISE: bool> Dot for Portable<IS_DEPTHWISE> {
     const DEPTH: usize = 1;
-    const WIDTH: usize = 2;
+    const WIDTH: usize = if IS_DEPTHWISE { 1 } else { 2 };
     const IS_DEPTHWISE: bool = IS_DEPTHWISE;
     type Totals = Sums;
     type Weights = [i16; PANEL];
@@ -43,8 +43,9 @@ impl<const IS_DEPTHWISE: bool> Dot for Portable<IS_DEPTHWISE> {
     #[inline(always)]
     unsafe fn add(totals: Sums, (run, pixel): Inputs, weights: &Self::Weights) -> Sums {
         // SAFETY: the caller's promise.
-        let inputs: [i16; PANEL] =
-            unsafe { if IS_DEPTHWISE { read(run.add(pixel)) } else { [read(run.add(pixel)); _] } };
+        let inputs: [i16; PANEL] = unsafe {
+            if IS_DEPTHWISE { read::<[u8; PANEL]>(run.add(pixel)).map(i16::from) } else { [read(run.add(pixel)); _] }
+        };
         // The product of two bytes fits 16 bits.
         from_fn(|lane| totals[lane].wrapping_add(inputs[lane].wrapping_mul(weights[lane]).into()))
     }

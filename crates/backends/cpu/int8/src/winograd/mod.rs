@@ -99,24 +99,25 @@ pub fn convolve(
     let zeros = Aligned::zeroed(conv.in_channels)?;
     pool::try_for_each(bands * tasks_per_band, |task| {
         let band = part(tiles.count, bands, task / tasks_per_band);
-        // SAFETY: the transform writes all of the first, and each product all of the second.
+        // SAFETY: the transform writes every point.
         let mut inputs = unsafe { Aligned::uninit(band.len() * tile_len) }?;
-        // SAFETY: as above.
+        // SAFETY: each panel's product writes every sum.
         let mut sums = unsafe { Aligned::uninit(band.len() * POINTS) }?;
         let sums = sums.as_chunks_mut().0;
         for (tile, points) in band.clone().zip(inputs.chunks_mut(tile_len)) {
             let pixels = tiles.inputs(tile, x, &zeros);
-            match is_signed {
-                true => dispatch!(level(), simd => transform_input(simd, &pixels, |x| (x as i8).into(), points)),
-                false => dispatch!(level(), simd => transform_input(simd, &pixels, i16::from, points)),
+            if is_signed {
+                dispatch!(level(), simd => transform_input(simd, &pixels, |x| (x as i8).into(), points));
+            } else {
+                dispatch!(level(), simd => transform_input(simd, &pixels, i16::from, points));
             }
         }
         let places: Vec<_> = band.map(|tile| tiles.outputs(tile)).collect();
+        let mut outputs = [[0; PANEL]; OUTPUTS * OUTPUTS];
         for panel in part(panels, tasks_per_band, task % tasks_per_band) {
             // SAFETY: the kernels were chosen for this CPU.
             unsafe { (kernels.multiply)(&inputs, &filters[panel * tile_len / 2..][..tile_len / 2], sums) };
             for (sums, place) in sums.iter().zip(&places) {
-                let mut outputs = [[0; PANEL]; OUTPUTS * OUTPUTS];
                 dispatch!(level(), simd => transform_output(simd, sums, &mut outputs));
                 let block = Block::of_sums(
                     &outputs,
@@ -124,7 +125,7 @@ pub fn convolve(
                     &place.outputs[..place.count],
                     weights.strips[panel].place(0),
                 );
-                // SAFETY: as above, and no other task has these channels of these pixels.
+                // SAFETY: the kernels were chosen for this CPU, and no other task has these channels of these pixels.
                 unsafe { (kernels.finish)(&block, epilogue) };
             }
         }

@@ -4,9 +4,10 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
+use super::paired_taps::PairedTaps;
 use super::points;
 use crate::depthwise::weave_bytes;
-use crate::epilogue::Lanes;
+use crate::epilogue::{Lanes, write_each_panel};
 use crate::microkernel::{Dot, Inputs, InstructionSet, MicroKernel, Stored, entry_point, read};
 use crate::stage::Staging;
 use crate::{PANEL, Sums, winograd};
@@ -18,7 +19,7 @@ pub const PLAIN: InstructionSet = InstructionSet {
     run_unit: 8,
     general: ON_WORDS,
     with_headroom: Some(ON_BYTES),
-    depthwise: MicroKernel { multiply: words_depthwise, ..ON_WORDS },
+    depthwise: MicroKernel { multiply: paired_taps, interleave: 1, ..ON_BYTES },
     weave: weave_bytes,
     winograd: Some(winograd::Kernels { multiply: points::multiply, finish: stored }),
 };
@@ -32,8 +33,8 @@ pub const VNNI: InstructionSet = InstructionSet {
     winograd: None,
 };
 
-entry_point!(words, "avx2", Words<false>, Avx2, [4, 2, 1] x 1);
-entry_point!(words_depthwise, "avx2", Words<true>, Avx2, [4, 2, 1] x 1);
+entry_point!(words, "avx2", Words, Avx2, [4, 2, 1] x 1);
+entry_point!(paired_taps, "avx2", PairedTaps, Avx2, [4, 2, 1] x 1);
 entry_point!(bytes, "avx2", Bytes, Avx2, [4, 2, 1] x 1);
 entry_point!(stored, "avx2", Stored, Avx2, [4, 2, 1] x 1);
 entry_point!(vnni, "avx2,avxvnni", Vnni<false>, Avx2, [6, 4, 1] x 1);
@@ -47,12 +48,11 @@ unsafe fn spread<const IS_DEPTHWISE: bool>((run, pixel): Inputs) -> [__m256i; 2]
 }
 
 /// `vpmaddwd` on operands widened to 16 bits, which is exact for any weights.
-struct Words<const IS_DEPTHWISE: bool>;
+struct Words;
 
-impl<const IS_DEPTHWISE: bool> Dot for Words<IS_DEPTHWISE> {
+impl Dot for Words {
     const DEPTH: usize = 2;
     const WIDTH: usize = 2;
-    const IS_DEPTHWISE: bool = IS_DEPTHWISE;
     type Totals = [__m256i; 2];
     type Weights = [__m256i; 2];
 
@@ -66,7 +66,7 @@ impl<const IS_DEPTHWISE: bool> Dot for Words<IS_DEPTHWISE> {
     unsafe fn add([low, high]: Self::Totals, inputs: Inputs, weights: &Self::Weights) -> Self::Totals {
         // SAFETY: the caller's promise.
         unsafe {
-            let pairs = spread::<IS_DEPTHWISE>(inputs);
+            let pairs = spread::<false>(inputs);
             let low = _mm256_add_epi32(low, _mm256_madd_epi16(pairs[0], weights[0]));
             [low, _mm256_add_epi32(high, _mm256_madd_epi16(pairs[1], weights[1]))]
         }
@@ -102,13 +102,13 @@ impl Dot for Bytes {
                 "vpbroadcastd {d}, dword ptr [{run} + {pixel} + 4]",
                 "vpmaddubsw {a}, {b}, {w0}",
                 "vpmaddubsw {c}, {d}, {w2}",
+                "vpaddw {a}, {a}, {c}",
                 "vpmaddubsw {b}, {b}, {w1}",
                 "vpmaddubsw {d}, {d}, {w3}",
-                "vpaddw {a}, {a}, {c}",
-                "vpaddw {b}, {b}, {d}",
                 "vpmaddwd {a}, {a}, ymmword ptr [{ones}]",
-                "vpmaddwd {b}, {b}, ymmword ptr [{ones}]",
                 "vpaddd {low}, {low}, {a}",
+                "vpaddw {b}, {b}, {d}",
+                "vpmaddwd {b}, {b}, ymmword ptr [{ones}]",
                 "vpaddd {high}, {high}, {b}",
                 run = in(reg) run,
                 pixel = in(reg) pixel,
@@ -235,6 +235,22 @@ impl Lanes for Avx2 {
             let both = _mm256_blend_epi32::<0b0010_0010>(low, high);
             let joined = _mm_unpacklo_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256::<1>(both));
             transmute::<__m128i, [u8; PANEL]>(joined)
+        }
+    }
+
+    /// Packing saturates, which after ReLU is the lower clamp.
+    #[inline(always)]
+    unsafe fn write_bytes<const PANELS: usize>(row: [Self; PANELS], low: f32, high: f32, to: *mut u8, len: usize) {
+        // SAFETY: see `Avx2`, and the caller's promise.
+        unsafe {
+            let ([Self([first, second])], 0.0) = (&row[..], low) else {
+                return write_each_panel(row, low, high, to, len);
+            };
+            let high = _mm256_set1_ps(high);
+            let first = _mm256_cvtps_epi32(_mm256_min_ps(high, *first));
+            let words = _mm256_packs_epi32(first, _mm256_cvtps_epi32(_mm256_min_ps(high, *second)));
+            let bytes = _mm_packus_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256::<1>(words));
+            Self::write(transmute::<__m128i, [u8; PANEL]>(_mm_shuffle_epi32::<0b11_01_10_00>(bytes)), to, len);
         }
     }
 }

@@ -3,6 +3,7 @@
 pub mod amx;
 mod avx2;
 mod avx512;
+mod paired_taps;
 mod points;
 
 use remx_kernels::amx::Extension;
