@@ -304,6 +304,13 @@ def test_a_picture_shrinks_by_a_whole_factor(rng, channels, dtype):
     assert_array_equal(mx.image.imresize(nd.array(picture, dtype=dtype), 18, 6, 0).asnumpy(), picture[::3, ::3])
 
 
+@pytest.mark.parametrize("interpolation", [1, 3])
+def test_halved_bytes_round_a_half_upwards(rng, interpolation):
+    picture = rng.integers(0, 256, (10, 86, 3)).astype("uint8")
+    found = mx.image.imresize(nd.array(picture, dtype="uint8"), 43, 5, interpolation)
+    assert_array_equal(found.asnumpy(), np.floor(picture.reshape(5, 2, 43, 2, 3).mean((1, 3)) + 0.5))
+
+
 @pytest.mark.parametrize(
     ("columns", "starts"),
     [

@@ -244,10 +244,16 @@ pub fn integers(key: &[u64], range: &Range<i64>, out: &mut [i64]) {
 
 /// The positions of a slice in a random order, by the shuffle of Fisher and Yates.
 pub fn permutation(key: &[u64], order: &mut [i64]) {
-    Stream::for_each(key, 0..order.len(), |at, stream| {
-        order[at] = at as i64;
-        order.swap(at, stream.below(at as u64 + 1) as usize);
-    });
+    // In a loop of their own, many swaps wait for memory at once.
+    let mut partners = [0; 256];
+    for first in (0..order.len()).step_by(partners.len()) {
+        let positions = first..order.len().min(first + partners.len());
+        Stream::for_each(key, positions.clone(), |at, stream| partners[at - first] = stream.below(at as u64 + 1));
+        for (at, &partner) in positions.zip(&partners) {
+            order[at] = at as i64;
+            order.swap(at, partner as usize);
+        }
+    }
 }
 
 #[cfg(test)]

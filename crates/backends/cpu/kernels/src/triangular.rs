@@ -53,12 +53,25 @@ fn solve<T: Real>(a: &[T], side: usize, triangle: Triangle, b: &mut [T]) -> Resu
             let len = width.min(columns - first);
             // SAFETY: each task has its own columns.
             let own = |row: usize| unsafe { b.slice(place(row) * columns + first, len) };
-            strip.chunks_mut(width).enumerate().for_each(|(row, line)| line[..len].copy_from_slice(own(row)));
-            dispatch!(level(), simd => substitute(simd, a, side, triangle, &mut strip));
-            strip.chunks(width).enumerate().for_each(|(row, line)| own(row).copy_from_slice(&line[..len]));
+            dispatch!(level(), simd => {
+                for (row, line) in strip.chunks_exact_mut(width).enumerate() {
+                    copy_line(simd, own(row), &mut line[..len]);
+                }
+                substitute(simd, a, side, triangle, &mut strip);
+                for (row, line) in strip.chunks_exact(width).enumerate() {
+                    copy_line(simd, &line[..len], own(row));
+                }
+            });
         }
         Ok(())
     })
+}
+
+/// A whole line has a known length, and so needs no call.
+#[inline(always)]
+fn copy_line<T: Real, S: Simd>(simd: S, from: &[T], to: &mut [T]) {
+    let width = VECTORS * lanes::<T, S>(simd);
+    if from.len() == width { to[..width].copy_from_slice(&from[..width]) } else { to.copy_from_slice(from) }
 }
 
 #[inline(always)]

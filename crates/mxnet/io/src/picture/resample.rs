@@ -74,6 +74,9 @@ pub trait Sample: Copy {
     /// The nearest value to a sum.
     fn from_sum(sum: Self::Sum) -> Self;
 
+    /// The mean of a square of pixels. Bytes round a half upwards, as OpenCV's do.
+    fn mean(square: [Self; 4]) -> Self;
+
     /// [`Resampling::apply`] for this type. A generic function would be compiled in the crate that calls it, which may
     /// be optimised for size, and then does not vectorise.
     fn resample(plan: &Resampling, source: &[Self], channels: usize, result: &mut [Self]) -> Result;
@@ -86,6 +89,11 @@ impl Sample for u8 {
     fn from_sum(sum: f32) -> Self {
         // Adding 2^23 leaves the nearest integer in the low bits. Unlike a cast, it vectorises.
         (sum.clamp(0.0, 255.0) + 8_388_608.0).to_bits() as u8
+    }
+
+    #[inline(always)]
+    fn mean([a, b, c, d]: [Self; 4]) -> Self {
+        ((u16::from(a) + u16::from(b) + u16::from(c) + u16::from(d) + 2) / 4) as u8
     }
 
     #[inline(never)]
@@ -102,6 +110,11 @@ macro_rules! real_samples {
             #[inline(always)]
             fn from_sum(sum: Self) -> Self {
                 sum
+            }
+
+            #[inline(always)]
+            fn mean([a, b, c, d]: [Self; 4]) -> Self {
+                (0.25 * a + 0.25 * c) + (0.25 * b + 0.25 * d)
             }
 
             #[inline(never)]
@@ -151,12 +164,6 @@ impl Taps {
         Ok(taps)
     }
 
-    /// The weights of every new pixel, if they are few and the same.
-    fn shared_weights(&self) -> Option<&[f32]> {
-        let first = &self.weights[..self.count];
-        (self.count <= 4 && self.iter().all(|(_, weights)| weights == first)).then_some(first)
-    }
-
     fn iter(&self) -> impl Iterator<Item = (usize, &[f32])> {
         self.firsts.iter().copied().zip(self.weights.chunks_exact(self.count))
     }
@@ -167,6 +174,8 @@ pub struct Resampling {
     width: usize,
     rows: Taps,
     columns: Taps,
+    /// The window, if each of its pixels is the mean of a square of four.
+    halved: Option<Window>,
 }
 
 impl Resampling {
@@ -177,7 +186,8 @@ impl Resampling {
             let start = window.corner[axis];
             Taps::new(from[axis], to[axis], start..start + window.size[axis], how, shrinks)
         });
-        Ok(Self { width: from[1], rows: rows?, columns: columns? })
+        let halves = from == to.map(|len| 2 * len) && matches!(how, Interpolation::Linear | Interpolation::Area);
+        Ok(Self { width: from[1], rows: rows?, columns: columns?, halved: halves.then_some(window) })
     }
 
     /// The same plan for a part of a picture that is `width` pixels wide. The source then starts at that part's corner.
@@ -190,31 +200,27 @@ impl Resampling {
         T::resample(self, source, channels, result)
     }
 
-    /// Each new row is mixed from old rows, and then narrowed while it is in the cache. If all columns weigh their taps
-    /// alike, as in halving, the whole row is filtered in vectors, and the new pixels are picked from it.
+    /// Each new row is mixed from old rows, and then narrowed while it is in the cache.
     fn mix<T: Sample>(&self, source: &[T], channels: usize, result: &mut [T]) -> Result {
+        if let Some(window) = self.halved {
+            return self.halve(window, source, channels, result);
+        }
         let Taps { count, firsts, .. } = &self.columns;
         let start = firsts[0] * channels;
         let end = (firsts[firsts.len() - 1] + count) * channels;
         let zero: T::Sum = 0.0.into();
         let mut mixed = fallible::filled(zero, end - start + LANES)?;
-        let shared = self.columns.shared_weights();
-        let len = if shared.is_some() { end - start - (count - 1) * channels } else { firsts.len() * channels };
-        let mut narrowed = fallible::filled(zero, len + LANES)?;
-        let mut rounded = fallible::filled(T::from_sum(zero), if shared.is_some() { len + LANES } else { 0 })?;
+        let mut narrowed = fallible::filled(zero, firsts.len() * channels + LANES)?;
         vectorized!({
             for ((first, weights), row) in self.rows.iter().zip(result.chunks_exact_mut(firsts.len() * channels)) {
-                let old_row = |tap: usize| &source[(first + tap) * self.width * channels..][start..end];
-                weigh::<T, T::Sum>(&mut mixed, weights, old_row);
-                if let Some(weights) = shared {
-                    weigh::<T::Sum, T::Sum>(&mut narrowed[..len], weights, |tap| &mixed[tap * channels..]);
-                    rounded.iter_mut().zip(&narrowed).for_each(|(value, &sum)| *value = T::from_sum(sum));
-                    match channels {
-                        1 => self.pick(&rounded, 1, row),
-                        3 => self.pick(&rounded, 3, row),
-                        _ => self.pick(&rounded, channels, row),
+                for (tap, &weight) in weights.iter().enumerate() {
+                    let old = &source[(first + tap) * self.width * channels..][start..end];
+                    let terms = mixed.iter_mut().zip(old.iter().map(|&value| times::<T>(value.into(), weight)));
+                    if tap == 0 {
+                        terms.for_each(|(sum, term)| *sum = term);
+                    } else {
+                        terms.for_each(|(sum, term)| *sum = *sum + term);
                     }
-                    continue;
                 }
                 match (*count, channels) {
                     // Constants let the compiler unroll the commonest cases.
@@ -228,13 +234,25 @@ impl Resampling {
         Ok(())
     }
 
-    /// Copies the pixel at the first tap of each column.
-    #[inline(always)]
-    fn pick<T: Sample>(&self, row: &[T], channels: usize, result: &mut [T]) {
-        let firsts = &self.columns.firsts;
-        for (pixel, first) in result.chunks_exact_mut(channels).zip(firsts) {
-            pixel.copy_from_slice(&row[(first - firsts[0]) * channels..][..channels]);
-        }
+    /// The square that starts at every old pixel is averaged, in vectors, and every other mean is kept.
+    fn halve<T: Sample>(&self, window: Window, source: &[T], channels: usize, result: &mut [T]) -> Result {
+        let [top, left] = window.corner.map(|at| 2 * at);
+        let len = (2 * window.size[1] - 1) * channels;
+        let mut means = fallible::filled(T::from_sum(0.0.into()), len)?;
+        vectorized!(for (index, row) in result.chunks_exact_mut(window.size[1] * channels).enumerate() {
+            let corner =
+                |y: usize, x: usize| &source[((top + 2 * index + y) * self.width + left + x) * channels..][..len];
+            let [a, b, c, d] = [corner(0, 0), corner(0, 1), corner(1, 0), corner(1, 1)];
+            for (at, mean) in means[..len].iter_mut().enumerate() {
+                *mean = T::mean([a[at], b[at], c[at], d[at]]);
+            }
+            match channels {
+                1 => keep_every_other(&means, 1, row),
+                3 => keep_every_other(&means, 3, row),
+                _ => keep_every_other(&means, channels, row),
+            }
+        });
+        Ok(())
     }
 
     /// Channels go a vector at a time, from the last. So what spills over into the next pixel is written again.
@@ -255,20 +273,13 @@ impl Resampling {
     }
 }
 
-/// Writes the weighted sum of a row for each tap.
 #[inline(always)]
-fn weigh<'a, T: Copy + 'a, Sum: Float + From<f32> + From<T>>(
-    sums: &mut [Sum],
-    weights: &[f32],
-    row: impl Fn(usize) -> &'a [T],
-) {
-    for (tap, &weight) in weights.iter().enumerate() {
-        let terms = sums.iter_mut().zip(row(tap).iter().map(|&value| <Sum as From<T>>::from(value) * weight.into()));
-        if tap == 0 {
-            terms.for_each(|(sum, term)| *sum = term);
-        } else {
-            terms.for_each(|(sum, term)| *sum = *sum + term);
-        }
+fn keep_every_other<T: Copy>(pixels: &[T], channels: usize, kept: &mut [T]) {
+    let pairs = pixels.chunks_exact(2 * channels);
+    let (others, last) = kept.split_at_mut(kept.len() - channels);
+    last.copy_from_slice(pairs.remainder());
+    for (pixel, pair) in others.chunks_exact_mut(channels).zip(pairs) {
+        pixel.copy_from_slice(&pair[..channels]);
     }
 }
 
