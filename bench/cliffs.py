@@ -178,6 +178,7 @@ CASES.update(
     product_int32=lambda: call(mx.np.einsum, "ij,jk->ik", *as_numpy(*[whole(9, 200, 200, dtype="int32")] * 2)),
     batch_dot_vectors=lambda: call(nd.batch_dot, normal(4000, 1, 128), normal(4000, 128, 1)),
     batch_dot_tiny=lambda: call(nd.batch_dot, normal(5000, 4, 4), normal(5000, 4, 4)),
+    batch_dot_points=lambda: call(nd.batch_dot, normal(20_000, 3, 3), normal(20_000, 3, 1)),
     dot_matrix_vector=lambda: call(nd.dot, normal(2000, 2000), normal(2000)),
     dot_vector_matrix=lambda: call(nd.dot, normal(2000), normal(2000, 2000)),
     dot_points=lambda: call(nd.dot, normal(300_000, 3), normal(3, 3)),
@@ -199,6 +200,7 @@ CASES.update(
         (2, 128, 28, 28), (128, 4, 3, 3), run=trained, pad=(1, 1), num_group=32),
     convolution_grouped_strided=lambda: convolution(
         (2, 256, 28, 28), (256, 8, 3, 3), run=trained, pad=(1, 1), stride=(2, 2), num_group=32),
+    convolution_depthwise_wide=lambda: convolution((1, 96, 56, 56), (96, 1, 7, 7), pad=(3, 3), num_group=96),
     convolution_one_channel=lambda: convolution((1, 1, 512, 512), (1, 1, 7, 7), pad=(3, 3)),
     convolution_colour_space=lambda: convolution((4, 3, 224, 224), (3, 3, 1, 1)),
     convolution_blur_rgb=lambda: convolution((1, 3, 256, 256), (3, 1, 11, 11), num_group=3),

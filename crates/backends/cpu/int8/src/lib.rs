@@ -3,7 +3,7 @@
 //! Sums are exact, so results depend on neither the instruction set nor the number of threads. The weights are
 //! [`Packed`] once into panels of 16 output channels. A driver stages the image in the form that a micro-kernel reads,
 //! has that sum a block of pixels against a strip of adjacent panels, and runs the epilogue while the sums are in
-//! registers.
+//! registers. On AVX2, 3 × 3 filters go through [`winograd`] instead.
 
 #[cfg(target_arch = "aarch64")]
 mod arm;

@@ -338,9 +338,9 @@ fn dilated_convolutions_that_reach_far_outside() {
 #[test]
 fn depthwise_convolutions_by_common_filters() {
     let rng = &mut Rng::with_seed(9);
-    for case in 0..200 {
-        let size = [3, 5][case % 2];
-        let stride = 1 + case / 2 % 2;
+    for case in 0..300 {
+        let size = [3, 5, 7][case % 3];
+        let stride = 1 + case / 3 % 2;
         let channels = rng.usize(16..40);
         let height = axis(rng.usize(1..6), rng.usize(1..6), rng.usize(1..3), rng.usize(1..3), rng.usize(..4));
         let width = axis(rng.usize(4..40), size, stride, 1, rng.usize(..=size / 2));

@@ -91,6 +91,7 @@ impl Pooling {
         // As in MXNet, the powers keep their signs, and a window of zeros has no gradient.
         sum(&x.map(|x| x.pow(p as f64))?)?.map(|total| match p {
             1 => total,
+            2 => total.select(total.select(total, 1.0).sqrt(), 0.0),
             3 => total.select(total.select(total, 1.0).cbrt(), 0.0),
             _ => total.select(total.select(total, 1.0).pow(1.0 / p as f64), 0.0),
         })

@@ -1,9 +1,9 @@
-//! Depthwise convolution by the common filters: three or five taps wide, at stride one or two.
+//! Depthwise convolution by the common filters: three or five taps wide at stride one or two, and seven at stride one.
 //!
 //! A block of adjacent pixels keeps one vector of channels of its sums in registers. Each pixel under the block is then
-//! loaded once for all the windows that cover it. With AVX-512, the block moves down a band of a small image's lines
-//! before it takes the next vector, so that its weights and most of its pixels are still in the L1 cache. A large image
-//! comes from main memory, so it is taken a line at a time, and each block fetches its share of the next line's pixels.
+//! loaded once for all the windows that cover it. In a small image, the block can move down a band of lines before it
+//! takes the next vector, so that its weights and most of its pixels are still in the L1 cache. A large image comes
+//! from main memory, so it is taken a line at a time, and each block fetches its share of the next line's pixels.
 
 use fearless_simd::prelude::*;
 use smallvec::SmallVec;
@@ -25,7 +25,7 @@ const MIN_PREFETCHED_BYTES: usize = 2 << 20;
 pub fn is_applicable(conv: &Conv) -> bool {
     let [depth, _, Axis { input, output, size, stride, dilation, pad }] = conv.windows.axes;
     depth == Axis::UNIT
-        && matches!((size, stride, dilation), (3 | 5, 1 | 2, 1))
+        && matches!((size, stride, dilation), (3 | 5, 1 | 2, 1) | (7, 1, 1))
         && (output >= BLOCKS[2] && conv.in_channels >= MAX_LANES)
         && (pad <= size / 2 && (output - 1) * stride + size <= pad + input + size / 2)
 }
@@ -43,9 +43,10 @@ pub fn forward<T: Real>(conv: &Conv, x: &[T], filter: &[T], epilogue: Epilogue<T
     let prefetches = size_of_val(x) >= MIN_PREFETCHED_BYTES;
     // Pixels that are a multiple of this far apart fall on too few sets of the L1 cache to stay there.
     let thrashes = (channels * size_of::<T>()).is_multiple_of(1024);
-    // Narrower vectors share a cache line, which would be gone before the second of them had its turn.
-    let fills_lines = dispatch!(level(), simd => lanes::<f32, _>(simd)) == MAX_LANES;
-    let band_len = line_len * if fills_lines && !prefetches && !thrashes { MAX_BAND } else { 1 };
+    // Narrower vectors share a cache line, which a band would evict before the second had its turn. Only a tall filter
+    // gains more than that from it.
+    let gains_by_band = down.size > 3 || dispatch!(level(), simd => lanes::<f32, _>(simd)) == MAX_LANES;
+    let band_len = line_len * if gains_by_band && !prefetches && !thrashes { MAX_BAND } else { 1 };
     let share = if prefetches { 0 } else { (y.len() / line_len).div_ceil(pool::available()) };
     let lines_per_task = (GRAIN / 2).div_ceil(line_len).max(share);
     let line_at = |index: usize| {
@@ -86,7 +87,7 @@ pub fn forward<T: Real>(conv: &Conv, x: &[T], filter: &[T], epilogue: Epilogue<T
                     })
                 };
             }
-            choose!((3, 1)(3, 2)(5, 1)(5, 2));
+            choose!((3, 1)(3, 2)(5, 1)(5, 2)(7, 1));
         }
     });
 }

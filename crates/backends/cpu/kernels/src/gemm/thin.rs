@@ -18,6 +18,8 @@ use crate::simd::{MAX_LANES, Real, dispatch, lanes, level, load, load_padded, pr
 const THIN: usize = 4;
 /// The most multiplications of a tiny product.
 const TINY: usize = 1 << 13;
+/// Up to this many, choosing vectors takes longer than multiplying without them.
+const MAX_SCALAR: usize = 32;
 /// The most elements of an RHS that is copied to the stack.
 const MAX_STAGED: usize = 1 << 10;
 /// The fewest multiplications worth a task. Most of them have to fetch an element from memory.
@@ -68,6 +70,8 @@ impl<'a, T> Strided<'a, T> {
 /// A way to multiply without packing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kernel {
+    /// One multiplication after another.
+    Scalar,
     /// A dot product for each result. Both operands are contiguous along `k`.
     Dot,
     /// Each row of the result is a weighted sum of the rows of the RHS, which are contiguous or few.
@@ -88,6 +92,8 @@ impl Kernel {
         let is_along_k = is_contiguous(lhs[1]) && is_contiguous(rhs[0]);
         if work == 0 {
             None
+        } else if work <= MAX_SCALAR {
+            Some(Self::Scalar)
         } else if is_along_k && k >= MAX_LANES && (has_few_rows || n <= THIN || (is_small && k >= 2 * MAX_LANES)) {
             Some(Self::Dot)
         } else if n == 1 && m > THIN && lhs[0].1 == 1 {
@@ -104,6 +110,7 @@ impl Kernel {
         let [(m, _), (k, _)] = lhs.axes;
         assert!(rhs.axes[0].0 == k && out.len() == m * rhs.axes[1].0);
         let run = |lhs: Strided<T>, rhs: Strided<T>, out: &mut [T]| match self {
+            Self::Scalar => scalar(lhs, rhs, out),
             Self::Dot => dot(lhs, rhs.transposed(), out),
             Self::Axpy => axpy(lhs, rhs, out),
             Self::AxpyOfColumns => axpy(rhs.transposed(), lhs.transposed(), out),
@@ -123,6 +130,17 @@ impl Kernel {
         })?;
         out.copy_from_slice(&sums[..out.len()]);
         Ok(())
+    }
+}
+
+fn scalar<T: Real>(lhs: Strided<T>, rhs: Strided<T>, out: &mut [T]) {
+    let [(m, _), (k, _)] = lhs.axes;
+    let n = rhs.axes[1].0;
+    for row in 0..m {
+        for column in 0..n {
+            let terms = (0..k).map(|step| lhs.data[lhs.offset(row, step)] * rhs.data[rhs.offset(step, column)]);
+            out[row * n + column] = terms.fold(T::zero(), |sum, term| sum + term);
+        }
     }
 }
 
