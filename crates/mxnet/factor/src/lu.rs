@@ -30,10 +30,11 @@ pub fn inverse(a: Matrix, x: &mut [f64]) -> Result {
     lu.substitute(Triangle::UnitLower, x, |rows| rows)?;
     lu.substitute(Triangle::Upper, x, |_| side)?;
     let Lu { mut factors, order, .. } = lu;
-    let spare = &mut factors[..side];
+    let moves: Vec<_> = order.into_iter().enumerate().filter(|(from, to)| from != to).collect();
+    let spare = &mut factors[..moves.len()];
     for row in x.chunks_exact_mut(side) {
-        spare.copy_from_slice(row);
-        spare.iter().zip(&order).for_each(|(&value, &column)| row[column] = value);
+        spare.iter_mut().zip(&moves).for_each(|(value, &(from, _))| *value = row[from]);
+        spare.iter().zip(&moves).for_each(|(&value, &(_, to))| row[to] = value);
     }
     Ok(())
 }
@@ -63,7 +64,9 @@ struct Lu {
 impl Lu {
     fn of(a: Matrix) -> Result<Self> {
         let side = a.rows;
-        let mut lu = Self { factors: Aligned::zeroed(side * side)?, order: (0..side).collect(), parity: 1.0 };
+        // SAFETY: the copy fills it.
+        let factors = unsafe { Aligned::uninit(side * side) }?;
+        let mut lu = Self { factors, order: (0..side).collect(), parity: 1.0 };
         a.copy_to(&mut lu.factors, side);
         if side <= BLOCK {
             lu.eliminate_unblocked()?;

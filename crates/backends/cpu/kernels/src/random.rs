@@ -65,13 +65,12 @@ impl Stream {
         ((self.bits() >> 12) as f64 + 0.5) / (1_u64 << 52) as f64
     }
 
-    /// Uniform among the numbers below `count`, by Lemire's method (2019).
+    /// Uniform among the numbers below `count`.
     #[inline(always)]
     pub fn below(&mut self, count: u64) -> u64 {
         loop {
-            let product = u128::from(self.bits()) * u128::from(count);
-            if product as u64 >= count || product as u64 >= count.wrapping_neg() % count {
-                return (product >> 64) as u64;
+            if let Some(number) = scale_bits(self.bits(), count) {
+                return number;
             }
         }
     }
@@ -244,16 +243,26 @@ pub fn integers(key: &[u64], range: &Range<i64>, out: &mut [i64]) {
 
 /// The positions of a slice in a random order, by the shuffle of Fisher and Yates.
 pub fn permutation(key: &[u64], order: &mut [i64]) {
-    // In a loop of their own, many swaps wait for memory at once.
-    let mut partners = [0; 256];
-    for first in (0..order.len()).step_by(partners.len()) {
-        let positions = first..order.len().min(first + partners.len());
-        Stream::for_each(key, positions.clone(), |at, stream| partners[at - first] = stream.below(at as u64 + 1));
-        for (at, &partner) in positions.zip(&partners) {
+    let mut batch = [[0; 4]; 256];
+    for first in (0..order.len()).step_by(batch.len()) {
+        let positions = first..order.len().min(first + batch.len());
+        philox::fill(key[0], key[1], first as u64, &mut batch[..positions.len()]);
+        for (at, &[high, low, ..]) in positions.zip(&batch) {
+            // The first bits of an element's stream nearly always do, and the rest of it is then never set up.
+            let count = at as u64 + 1;
+            let partner = scale_bits(u64::from(high) << 32 | u64::from(low), count);
             order[at] = at as i64;
-            order.swap(at, partner as usize);
+            order.swap(at, partner.unwrap_or_else(|| Stream::new(key, at).below(count)) as usize);
         }
     }
+}
+
+/// A number below `count`, by Lemire's method (2019), unless these bits would make some more likely than others.
+#[inline(always)]
+fn scale_bits(bits: u64, count: u64) -> Option<u64> {
+    let product = u128::from(bits) * u128::from(count);
+    let is_fair = product as u64 >= count || product as u64 >= count.wrapping_neg() % count;
+    is_fair.then_some((product >> 64) as u64)
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use crate::simd::{Real, dispatch, lanes, level, load, splat, store};
 use crate::{Aligned, Result};
 
 /// The rows and the vectors of a tile.
-const MR: usize = 4;
+const MR: usize = 6;
 const VECTORS: usize = 2;
 /// The fewest multiplications worth a task.
 const MIN_TASK_WORK: usize = 1 << 18;
@@ -113,9 +113,11 @@ fn substitute<T: Real, S: Simd>(simd: S, a: &[T], side: usize, triangle: Triangl
                 if first + row == side {
                     break;
                 }
-                let pivot = if triangle == Triangle::UnitLower { T::one() } else { *rows[row].wrapping_offset(column) };
                 for v in 0..VECTORS {
-                    let solved = (load::<T, S>(simd, line.add(v * lanes)) - sums[row][v]) / splat(simd, pivot);
+                    let mut solved = load::<T, S>(simd, line.add(v * lanes)) - sums[row][v];
+                    if triangle != Triangle::UnitLower {
+                        solved /= splat(simd, *rows[row].wrapping_offset(column));
+                    }
                     store::<T, S>(solved, line.add(v * lanes));
                     for later in row + 1..MR {
                         let factor = splat(simd, *rows[later].wrapping_offset(column));

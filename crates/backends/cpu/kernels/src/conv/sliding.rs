@@ -37,16 +37,16 @@ pub fn forward<T: Real>(conv: &Conv, x: &[T], filter: &[T], epilogue: Epilogue<T
     assert!(is_applicable(conv) && x.len() == conv.windows.input_pixels() * channels);
     assert!(filter.len() == conv.windows.taps() * channels && y.len() == conv.windows.output_pixels() * channels);
     assert!([epilogue.scale, epilogue.shift].into_iter().flatten().all(|vector| vector.len() >= channels));
-    let fitting = BLOCKS.into_iter().filter(|&block| block <= across.output);
+    // The sums, a row of weights and the pixels on their way to them have to fit 16 registers.
+    let fitting = BLOCKS.into_iter().filter(|&block| block <= across.output && block + across.size <= 14);
     let block = fitting.min_by_key(|&block| across.output.div_ceil(block) * (block + 1));
     let line_len = across.output * channels;
     let prefetches = size_of_val(x) >= MIN_PREFETCHED_BYTES;
     // Pixels that are a multiple of this far apart fall on too few sets of the L1 cache to stay there.
     let thrashes = (channels * size_of::<T>()).is_multiple_of(1024);
-    // Narrower vectors share a cache line, which a band would evict before the second had its turn. Only a tall filter
-    // gains more than that from it.
-    let gains_by_band = down.size > 3 || dispatch!(level(), simd => lanes::<f32, _>(simd)) == MAX_LANES;
-    let band_len = line_len * if gains_by_band && !prefetches && !thrashes { MAX_BAND } else { 1 };
+    // Narrower vectors share a cache line, which a band would evict before the second of them had its turn.
+    let fills_lines = dispatch!(level(), simd => lanes::<f32, _>(simd)) == MAX_LANES;
+    let band_len = line_len * if fills_lines && !prefetches && !thrashes { MAX_BAND } else { 1 };
     let share = if prefetches { 0 } else { (y.len() / line_len).div_ceil(pool::available()) };
     let lines_per_task = (GRAIN / 2).div_ceil(line_len).max(share);
     let line_at = |index: usize| {
