@@ -53,6 +53,8 @@ SAMPLE = [
 
 
 def pytest_generate_tests(metafunc):
+    if "case" not in metafunc.fixturenames:
+        return
     cases = {name: case for path in runner.files() for name, case in runner.load(path).items()}
     assert {case.op for case in cases.values()} >= set(SAMPLE)
     if not metafunc.config.getoption("--all-cases"):
