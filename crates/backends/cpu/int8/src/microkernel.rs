@@ -143,6 +143,7 @@ pub trait Tiles {
 }
 
 /// Sums that have been computed already, and only need the epilogue.
+#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only AVX2 uses Winograd's algorithm"))]
 pub struct Stored;
 
 impl Tiles for Stored {
