@@ -46,7 +46,7 @@ def staying_on_the_gpu():
 @contextlib.contextmanager
 def never_waiting():
     with staying_on_the_gpu(), standin.counting() if ON_STANDIN else contextlib.nullcontext() as grown:
-        yield grown
+        yield
     # A wait counts at least twice. An upload that begins a new staging slot asks, once, whether an old one is free.
     assert not ON_STANDIN or grown["host_waits"] < 2, "the host waited for the card"
 

@@ -8,11 +8,31 @@ import mxnet as mx
 import numpy as np
 import pytest
 import scipy.sparse
-from gpu.helpers import RANDOM, assert_close, figure, needs_standin, never_waiting, normal
+from gpu import standin
+from gpu.helpers import ON_STANDIN, RANDOM, assert_close, figure, needs_standin, normal, staying_on_the_gpu
 from mxnet import autograd, gluon, nd
 
 CPU, GPU = mx.cpu(), mx.gpu()
 ROWS, WIDTH = 40, 3
+
+
+def begin_a_staging_slot():
+    """The upload that finds its slot full asks whether an old one is free, which would count as a wait."""
+    for _ in range(64):
+        with standin.counting() as counts:
+            nd.array(np.ones(1 << 15, "float32"), GPU)
+        if counts["host_waits"] or counts["pinned_allocations"]:
+            return
+    pytest.fail("8 MiB of uploads filled no staging slot")
+
+
+@contextlib.contextmanager
+def without_waiting():
+    if ON_STANDIN:
+        begin_a_staging_slot()
+    with staying_on_the_gpu(), standin.counting() if ON_STANDIN else contextlib.nullcontext({}) as counts:
+        yield counts
+    assert counts.get("host_waits", 0) == 0
 
 
 def assert_stores(array, rows, dense, tolerance=1e-5):
@@ -52,7 +72,7 @@ def test_the_gradient_of_an_embedding_stores_each_row_once(indices, dtype):
 def test_long_lists_of_rows_are_summed_in_their_order(count, rows):
     indices = RANDOM.integers(rows, size=count)
     heads = normal(count, 2)
-    with never_waiting():
+    with without_waiting():
         grad, _ = gradient(indices, heads, rows)
     expected = np.zeros((rows, 2), "float32")
     np.add.at(expected, indices, heads)
@@ -113,7 +133,7 @@ def test_arithmetic_on_gradients_stays_on_the_card():
     z = normal(ROWS, WIDTH)
     c = nd.array(z, GPU)
     both = [*first, *second]
-    with never_waiting():
+    with without_waiting():
         sparse = [(a * 3, first, x * 3), (a.square(), first, x * x), (a * c, first, x * z), (a - b, both, x - y)]
         sparse += [(nd.add_n(a, b, a), both, 2 * x + y), (a.astype("float64"), first, x)]
         dense = [(a.norm(), np.linalg.norm(x)), (a.sum(axis=0), x.sum(0)), (a.mean(axis=1), x.mean(1))]
@@ -133,7 +153,7 @@ def test_gradients_accumulate_in_bounded_memory(stype):
     table.attach_grad("add", stype)
     batches = RANDOM.integers(5, 30, size=(30, 2, 9))
     sizes = []
-    with never_waiting():
+    with without_waiting():
         for pair in batches:
             with autograd.record():
                 first, second = (nd.Embedding(nd.array(at, GPU), table, ROWS, 64, sparse_grad=True) for at in pair)
@@ -177,7 +197,7 @@ def check_training(kind, optimizer, options, dtype="float32", tolerance=2e-5):
         layer = embedding(kind, dtype=dtype)
         step = training(layer, context, start, optimizer, options)
         step(batches[0])
-        with never_waiting():
+        with without_waiting():
             for batch in batches[1:]:
                 step(batch)
         tables.append(layer.weight._reduce().asnumpy())
@@ -253,7 +273,7 @@ def test_a_lazy_update_takes_a_gradient_however_it_was_written(stype, rows, sour
     weight = nd.array(start).tostype(stype).copyto(GPU)
     mom = nd.zeros(start.shape, GPU, stype=stype)
     grad = nd.zeros(start.shape, GPU, stype="row_sparse")
-    with never_waiting():
+    with without_waiting():
         nd.array(slope).tostype(source).copyto(GPU).copyto(grad)
         for _ in range(2):
             nd.sgd_mom_update(weight, grad, mom, lr=1, wd=0.5, momentum=0.5, out=weight)
@@ -268,7 +288,7 @@ def test_rows_that_are_pulled_from_a_store():
     store = mx.kv.create("device")
     store.init(0, nd.array(start).tostype("row_sparse").copyto(GPU))
     out = nd.sparse.zeros("row_sparse", start.shape, GPU)
-    with never_waiting():
+    with without_waiting():
         store.row_sparse_pull(0, out, row_ids=nd.array([[9, 2], [2, 39]], GPU))
     assert_stores(out, [2, 9, 39], start * np.isin(np.arange(ROWS), [2, 9, 39])[:, None])
     with pytest.raises(mx.MXNetError, match="out of bounds"):
@@ -279,7 +299,7 @@ def test_rows_that_are_pulled_from_a_store():
 def test_a_dense_value_written_to_a_row_sparse_array_drops_its_rows_of_zeros():
     values = normal(ROWS, WIDTH) * (np.arange(ROWS) % 3 == 0)[:, None]
     target = nd.sparse.zeros("row_sparse", values.shape, GPU)
-    with never_waiting():
+    with without_waiting():
         nd.array(values, GPU).copyto(target)
         target *= 2
     assert_stores(target, range(0, ROWS, 3), 2 * values)
@@ -299,7 +319,7 @@ def test_a_csr_matrix_times_a_table_and_its_gradient(density, transposed, stype,
     start, head = normal(left.shape[1], WIDTH), normal(len(left), WIDTH)
     weight = nd.array(start).tostype(stype).copyto(GPU)
     weight.attach_grad(stype=grad_stype)
-    with never_waiting():
+    with without_waiting():
         with autograd.record():
             product = nd.sparse.dot(nd.sparse.array(batch).copyto(GPU), weight, transpose_a=transposed)
         product.backward(nd.array(head, GPU))
@@ -321,7 +341,7 @@ def test_csr_matrices_with_no_elements_or_very_long_rows():
 def test_a_csr_matrix_times_a_table_with_gaps():
     table, values = gradient(np.array([3, 20, 3, 39]), normal(4, WIDTH))
     batch = matrix(5, ROWS, 0.6)
-    with never_waiting():
+    with without_waiting():
         product = nd.dot(nd.sparse.array(batch).copyto(GPU), table)
     assert_close(product.asnumpy(), batch @ values)
 
@@ -330,7 +350,7 @@ def test_the_squares_of_a_factorization_machine():
     batch, start = matrix(6, ROWS, 0.1), normal(ROWS, WIDTH)
     table = nd.array(start).tostype("row_sparse").copyto(GPU)
     table.attach_grad(stype="row_sparse")
-    with never_waiting():
+    with without_waiting():
         with autograd.record():
             squares = nd._internal._square_sum(table, axis=1, keepdims=True)
             product = nd.dot(nd.sparse.array(batch).copyto(GPU), squares)
@@ -352,7 +372,7 @@ def test_the_recommender_of_the_benchmark_trains_without_waiting(monkeypatch):
     assert_close(on_gpu(), on_cpu(), 1e-4)
     # A step ends by reading its output. All that comes before is in these two calls.
     for name in "forward_backward", "update":
-        monkeypatch.setattr(mx.mod.Module, name, never_waiting()(getattr(mx.mod.Module, name)))
+        monkeypatch.setattr(mx.mod.Module, name, without_waiting()(getattr(mx.mod.Module, name)))
     for _ in range(3):
         assert_close(on_gpu(), on_cpu(), 1e-4)
 
@@ -370,7 +390,7 @@ def mixed_gradients():
 @pytest.mark.parametrize("limit", [2, 1e6])
 def test_clipping_by_the_norm_does_not_wait(limit):
     arrays, values = mixed_gradients()
-    with never_waiting():
+    with without_waiting():
         norm = gluon.utils.clip_global_norm(arrays, limit, check_isfinite=False)
     expected = np.sqrt(sum((x * x).sum() for x in values))
     assert (norm.shape, norm.dtype, norm.context) == ((1,), np.float32, GPU)
@@ -401,7 +421,7 @@ def test_many_arrays_are_clipped_in_few_launches():
     values = [normal(size, 3) for size in range(1, 101)]
     arrays = [nd.array(x, GPU) for x in values]
     for _ in range(4):
-        with never_waiting() as counts:
+        with without_waiting() as counts:
             gluon.utils.clip_global_norm(arrays, 1, check_isfinite=False)
         assert counts["kernel_launches_total"] <= 7
     assert_close(
