@@ -4,6 +4,7 @@ use remx_compiler::Frontend;
 use remx_ir::{Graph, Node, Operation, Phase, Result, ValueId, View};
 use remx_runtime::profile::Label;
 
+use super::gradient::Gradient;
 use crate::composite;
 use crate::tape::{self, GradFn, Pass};
 use crate::tensor::Tensor;
@@ -18,8 +19,8 @@ pub struct Tracer {
     traced_composites: Vec<ValueId>,
     /// Where the gradient of each output goes in, if it has one.
     pub seeds: Vec<Option<View>>,
-    /// The input that each of the graph's gradients belongs to.
-    pub differentiated: Vec<usize>,
+    /// What the results of the graph's backward pass are.
+    pub gradients: Vec<Gradient>,
 }
 
 impl Tracer {
@@ -29,7 +30,7 @@ impl Tracer {
         graph.gradient_barriers = trace.gradients.barriers();
         let composites = graph.nodes.iter().filter(|node| matches!(node.operation, Operation::Composite(_)));
         let traced_composites = composites.map(|node| node.outputs[0].value).collect();
-        (Self { trace, inputs, outputs, traced_composites, seeds: Vec::new(), differentiated: Vec::new() }, graph)
+        (Self { trace, inputs, outputs, traced_composites, seeds: Vec::new(), gradients: Vec::new() }, graph)
     }
 
     /// The composites that the compiler has found.
@@ -60,13 +61,14 @@ impl Frontend for Tracer {
             }
             self.seeds = seeds.iter().map(|seed| seed.as_ref().map(trace::view).transpose()).collect::<Result<_>>()?;
             let grads = tape::differentiate(&self.inputs, &self.outputs, &seeds, Pass::default(), &detours)?;
-            self.differentiated = (0..grads.len()).filter(|&input| grads[input].is_some()).collect();
-            grads.iter().flatten().map(trace::view).collect()
+            let present = grads.iter().enumerate().filter_map(|(input, grad)| Some((input, grad.as_ref()?)));
+            present.map(|(input, grad)| Ok((input, trace::view(grad)?))).collect()
         })?;
-        let mut graph = Graph { gradients, ..std::mem::take(&mut self.trace.graph) };
+        let mut graph = std::mem::take(&mut self.trace.graph);
         for node in &mut graph.nodes[forward_nodes..] {
             node.phase = Phase::Backward;
         }
+        self.gradients = Gradient::add_all(&mut graph, gradients, !self.trace.is_for_gpu);
         Ok(graph)
     }
 

@@ -2,11 +2,13 @@
 
 mod cache;
 mod frontend;
+mod gradient;
 
 use std::sync::Arc;
 
 pub(crate) use cache::{CallPlan, CallSignature, PlanCache};
 use frontend::Tracer;
+use gradient::Gradient;
 use remx_compiler::Options;
 use remx_ir::{Donation, Graph, Layout, Node, Phase, Plan, Primitive, Result, ValueId, View};
 use remx_runtime::{Buffer, DeviceId, Executable, Frame, registry};
@@ -29,7 +31,7 @@ pub struct Function {
     /// The input that each effect changes, and how.
     effects: Vec<(usize, Change)>,
     seeds: Vec<Option<View>>,
-    differentiated: Vec<usize>,
+    gradients: Vec<Gradient>,
     bytes: usize,
 }
 
@@ -85,7 +87,7 @@ impl Function {
         let supports = |node: &Node| device.supports(node);
         let plan = Arc::new(remx_compiler::compile(graph, &mut tracer, &supports, &donations, options)?);
 
-        let Tracer { trace: Trace { mut constants, keys, .. }, seeds, differentiated, .. } = tracer;
+        let Tracer { trace: Trace { mut constants, keys, .. }, seeds, gradients, .. } = tracer;
         let mut is_read = vec![false; plan.graph.value_count];
         for view in plan.graph.nodes.iter().flat_map(|node| &node.inputs).chain(plan.graph.results()) {
             is_read[view.value] = true;
@@ -93,7 +95,7 @@ impl Function {
         constants.retain(|(value, _)| is_read[*value]);
         let executable = device.compile(plan.clone())?;
         let bytes = footprint(&plan, &constants);
-        Ok(Self { plan, executable, constants, keys, effects, seeds, differentiated, bytes })
+        Ok(Self { plan, executable, constants, keys, effects, seeds, gradients, bytes })
     }
 
     /// What the device was given.
@@ -134,12 +136,15 @@ impl Function {
                 bind(&mut frame, seed.value, &call.grad(output)?.arranged(seed.layout.clone())?)?;
             }
         }
-        let gradients = || self.differentiated.iter().copied().zip(&self.plan.graph.gradients);
+        let graph = &self.plan.graph;
+        let mut grads: Grads = smallvec![None; call.inputs()];
         if call.is_previewed() {
-            let mut awaited: Vec<_> = gradients().collect();
+            let mut awaited: Vec<_> = self.gradients.iter().collect();
             let mut preview_ready = |frame: &Frame| {
-                for (input, view) in awaited.extract_if(.., |(_, view)| frame.get(view).is_some()) {
-                    tensor_in(frame, view).map_or(Ok(()), |grad| call.preview(input, &grad))?;
+                for gradient in awaited.extract_if(.., |gradient| gradient.is_ready(graph, frame)) {
+                    let grad = &mut grads[gradient.input];
+                    *grad = gradient.read(graph, frame)?;
+                    grad.iter().try_for_each(|grad| call.preview(gradient.input, grad))?;
                 }
                 Ok(())
             };
@@ -147,9 +152,10 @@ impl Function {
         } else {
             self.executable.run(Phase::Backward, &mut frame, None)?;
         }
-        let mut grads: Grads = smallvec![None; call.inputs()];
-        for (input, view) in gradients() {
-            grads[input] = tensor_in(&frame, view);
+        for gradient in &self.gradients {
+            if grads[gradient.input].is_none() {
+                grads[gradient.input] = gradient.read(graph, &frame)?;
+            }
         }
         Ok(grads)
     }

@@ -15,7 +15,7 @@ pub(crate) type Forms = SmallVec<[(DType, Layout); 1]>;
 
 /// Shows `run` the tensors as operands. A sparse one is expanded.
 #[inline]
-fn with_operands<R>(inputs: &[&Tensor], run: impl FnOnce(&[Operand]) -> Result<R>) -> Result<R> {
+pub(super) fn with_operands<R>(inputs: &[&Tensor], run: impl FnOnce(&[Operand]) -> Result<R>) -> Result<R> {
     let expanded: Tensors;
     let mut operands = SmallVec::<[Operand; 4]>::new();
     operands.extend(inputs.iter().map_while(|input| input.operand()));
@@ -168,6 +168,7 @@ impl Tensor {
                 Ok(Self::from_buffer(self.dtype(), layout, Arc::new(zeros)).with_grad_fn(self.grad_fn))
             }
             Source::Patched(_) => self.settled(),
+            Source::LowRank(_) => self.dense()?.compact(),
             _ => self.copied(layout),
         }
     }

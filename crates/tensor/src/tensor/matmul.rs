@@ -2,12 +2,13 @@
 
 use remx_ir::primitive::Accumulator;
 use remx_ir::{Layout, Primitive, Result, Shape, Tuple, broadcast_shapes, ensure};
+use remx_runtime::profile::{Label, Subject};
 use smallvec::SmallVec;
 
-use super::Tensor;
 use super::pointwise::program_of;
-use crate::grads;
+use super::{LowRank, Tensor};
 use crate::tape::Keep;
+use crate::{grads, trace};
 
 impl Tensor {
     /// Multiplies the matrices in the last two axes. The axes before them broadcast.
@@ -84,5 +85,14 @@ fn gemm(a: &Tensor, b: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
 
 /// A gradient is laid out as its operand is, so that an optimizer reads both in step.
 fn gemm_laid_out_as(operand: &Tensor, lhs: &Tensor, rhs: &Tensor) -> Result<Tensor> {
-    if operand.is_column_major() { gemm(&rhs.t()?, &lhs.t()?, None)?.t() } else { gemm(lhs, rhs, None) }
+    if operand.is_column_major() { gradient_gemm(&rhs.t()?, &lhs.t()?)?.t() } else { gradient_gemm(lhs, rhs) }
+}
+
+fn gradient_gemm(lhs: &Tensor, rhs: &Tensor) -> Result<Tensor> {
+    let is_host_data =
+        |factor: &Tensor| factor.operand().is_some() && factor.device().is_cpu() && !factor.requires_grad();
+    if LowRank::suits(lhs.shape(), rhs.shape()) && is_host_data(lhs) && is_host_data(rhs) && !trace::is_active() {
+        return LowRank::tensor(lhs.clone(), rhs.clone(), Label::current(), Subject::Eager);
+    }
+    gemm(lhs, rhs, None)
 }

@@ -6,6 +6,7 @@ mod host;
 mod image;
 mod indexing;
 mod integer;
+mod low_rank;
 mod matmul;
 mod pointwise;
 mod reduce;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 pub(crate) use apply::Forms;
 pub use indexing::Combine;
+pub(crate) use low_rank::LowRank;
 pub(crate) use pointwise::map_layout;
 pub use pointwise::{map, map_many, map_program, map_to, program_of};
 pub use reduce::sum_many;
@@ -50,8 +52,8 @@ struct Value {
     source: Source,
 }
 
-/// What a layout looks into. A sparse or patched source stands for the row-major buffer that it would expand to, so
-/// that every method is right on it, and only sparse rules have to know.
+/// What a layout looks into. A sparse, patched or low-rank source stands for the row-major buffer that it would expand
+/// to, so that every method is right on it, and only sparse rules have to know.
 #[derive(Clone)]
 pub(crate) enum Source {
     Buffer(Arc<Buffer>),
@@ -59,6 +61,7 @@ pub(crate) enum Source {
     Sparse(Arc<Sparse>),
     GpuRows(Arc<GpuRows>),
     Patched(Arc<Patch>),
+    LowRank(Arc<LowRank>),
     Failed(Failure),
     Deferred(Arc<Promise>),
 }
@@ -172,11 +175,12 @@ impl Tensor {
         Ok(std::array::from_fn(|axis| self.shape()[axis]))
     }
 
-    /// A promise that has been kept gives way to its outcome.
+    /// A promise that has been kept gives way to its outcome, and a product that has been computed to its buffer.
     #[inline]
     pub(crate) fn source(&self) -> &Source {
         match &self.value.source {
             deferred @ Source::Deferred(promise) => promise.outcome().unwrap_or(deferred),
+            factored @ Source::LowRank(low_rank) => low_rank.product().unwrap_or(factored),
             source => source,
         }
     }
@@ -221,6 +225,7 @@ impl Tensor {
             Source::Sparse(sparse) => sparse.expand()?.buffer(),
             Source::GpuRows(rows) => rows.expand()?.buffer(),
             Source::Patched(patch) => patch.expand()?.buffer(),
+            Source::LowRank(low_rank) => low_rank.expand().and_then(|()| self.buffer()),
             Source::Failed(failure) => Err(failure.raise()),
             Source::Deferred(promise) => promise.wait().and_then(|()| self.buffer()),
         }

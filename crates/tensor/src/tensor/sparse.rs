@@ -251,7 +251,9 @@ impl Tensor {
         let copy = match (self.gpu_rows(), self.all_rows()) {
             (Some(rows), _) => rows.moved_to(device)?,
             (None, Some(table)) if table.size() > 0 => GpuRows::tensor(self.shape(), device, Pattern::All, table)?,
-            _ if matches!(self.source(), Source::GpuRows(_)) => return self.dense()?.to_device(device),
+            _ if matches!(self.source(), Source::GpuRows(_) | Source::LowRank(_)) => {
+                return self.dense()?.to_device(device);
+            }
             _ => return Ok(self),
         };
         Ok(copy.with_derivative(&[&self], Keep::Nothing, move |call| Ok(grads![call.grad(0)?.to_device(origin)?])))

@@ -85,6 +85,9 @@ impl Tensor {
 
     /// Takes a new value of the same shape and type, and keeps its own kind of storage. Dense, it lies on `device`.
     pub(crate) fn overwrite(&mut self, new: Self, device: DeviceId) -> Result {
+        if self.overwrite_by_product(&new)? {
+            return Ok(());
+        }
         let is_own = |patch: &&Patch| patch.base.is(self) && self.storage() != Storage::Csr;
         match new.patch().filter(is_own) {
             Some(patch) => {
