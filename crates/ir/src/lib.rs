@@ -24,7 +24,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use expr::{Builder, Expr, IntoExpr};
 pub use graph::{Graph, Node, Origin, Phase, ValueId, View};
 pub use half::{bf16, f16};
-pub use layout::{Layout, Shape, Slice, Strides, Tuple, broadcast_shapes};
+pub use layout::{Layout, Shape, Slice, Strides, Tuple, broadcast_shapes, copy_axes};
 pub use operation::{HostCall, Operation, Support};
 pub use plan::{Donation, NodeMemory, Plan};
 pub use primitive::Primitive;

@@ -11,7 +11,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::{Mutex, MutexGuard};
-use remx_ir::{DType, Element, Layout, Result, Shape, Tuple, ensure};
+use remx_ir::{DType, Element, Layout, Result, Shape, Tuple, copy_axes, ensure};
 use remx_runtime::{Buffer, DeviceId, Export, Operand, interrupt};
 
 use super::Locks;
@@ -43,7 +43,7 @@ impl ArrayData {
     #[inline(always)]
     pub(crate) fn holding(tensor: Tensor, context: Context) -> Self {
         let cell = Cell {
-            shape: Shape::from_slice(tensor.shape()),
+            shape: copy_axes(&tensor.layout().shape),
             dtype: tensor.dtype(),
             storage: tensor.storage(),
             is_exported: tensor.is_exported().into(),

@@ -15,7 +15,7 @@ use super::{Source, Tensor};
 use crate::failure::Failure;
 
 /// A smaller matrix is not worth a launch of its own.
-const MIN_ELEMENTS: usize = 1 << 18;
+const MIN_ELEMENTS: usize = 1 << 16;
 
 /// The row-major product of two matrices on the host.
 pub(crate) struct LowRank {
