@@ -1,10 +1,11 @@
 //! Gaussian elimination with partial pivoting, in Crout's order, and what follows from it.
 
 use remx_kernels::Aligned;
+use remx_kernels::simd::{Simd, dispatch, level};
 use remx_kernels::triangular::{Triangle, solve_f64};
 
 use crate::dense::Dense;
-use crate::vector::axpy;
+use crate::vector::axpy_with;
 use crate::{BLOCK, Fault, Matrix, Result};
 
 /// Substitution reads its whole triangle for every few columns. Beyond this side, that no longer stays in the cache.
@@ -138,7 +139,7 @@ impl Lu {
         let panel = a.block(start..side, start..end);
         let panel = panel.minus_product(a.block(start..side, 0..start), a.block(0..start, start..end))?;
         let mut columns = panel.view().t().to_dense()?;
-        self.eliminate_panel(start, &mut columns)?;
+        dispatch!(level(), simd => self.eliminate_panel(simd, start, &mut columns))?;
         columns.view().t().copy_to(&mut self.factors[start * side + start..], side);
         if end == side {
             return Ok(());
@@ -155,7 +156,8 @@ impl Lu {
     }
 
     /// The panel is transposed, so that each of its long columns is contiguous.
-    fn eliminate_panel(&mut self, start: usize, columns: &mut Dense) -> Result {
+    #[inline(always)]
+    fn eliminate_panel<S: Simd>(&mut self, simd: S, start: usize, columns: &mut Dense) -> Result {
         let len = columns.columns;
         let pitch = columns.pitch();
         for step in 0..columns.rows {
@@ -168,7 +170,7 @@ impl Lu {
             let factors = &mut own[step + 1..len];
             factors.iter_mut().for_each(|factor| *factor /= pivot);
             for column in later.chunks_exact_mut(pitch) {
-                axpy(-column[step], factors, &mut column[step + 1..len]);
+                axpy_with(simd, -column[step], factors, &mut column[step + 1..len]);
             }
         }
         Ok(())
@@ -176,8 +178,12 @@ impl Lu {
 }
 
 /// The place of the first of the largest elements. NaN is the largest, so that it does not pass for a column of zeros.
-fn choose_pivot(column: impl Iterator<Item = f64>) -> Result<usize> {
-    let sizes = column.map(|x| x.abs().to_bits()).enumerate();
-    let (place, size) = sizes.fold((0, 0), |best, next| if next.1 > best.1 { next } else { best });
-    if size == 0 { Err(Fault::Singular) } else { Ok(place) }
+#[inline(always)]
+fn choose_pivot(column: impl Iterator<Item = f64> + Clone) -> Result<usize> {
+    let mut sizes = column.map(|x| x.abs().to_bits() as i64);
+    let largest = sizes.clone().fold(0, i64::max);
+    if largest == 0 {
+        return Err(Fault::Singular);
+    }
+    Ok(sizes.position(|size| size == largest).unwrap_or(0))
 }

@@ -33,8 +33,9 @@ pub fn axpy(factor: f64, x: &[f64], y: &mut [f64]) {
     dispatch!(level(), simd => axpy_with(simd, factor, x, y));
 }
 
+/// [`axpy`] within a SIMD loop.
 #[inline(always)]
-fn axpy_with<S: Simd>(simd: S, factor: f64, x: &[f64], y: &mut [f64]) {
+pub fn axpy_with<S: Simd>(simd: S, factor: f64, x: &[f64], y: &mut [f64]) {
     let (x_vectors, x_rest) = x[..y.len()].as_chunks::<LANES>();
     let (y_vectors, y_rest) = y.as_chunks_mut::<LANES>();
     for (x, y) in x_vectors.iter().zip(y_vectors) {

@@ -212,6 +212,43 @@ pub(crate) fn clamp<T: Real, S: Simd>(value: T::Vector<S>, low: T::Vector<S>, hi
     raised.simd_gt(high).select(high, raised)
 }
 
+/// Runs a statement for each index below a constant of at most six, unrolled, so that constants fold away and arrays stay in
+/// registers.
+macro_rules! unrolled {
+    ($index:ident < $count:ident, $body:expr) => {
+        unrolled!($index < $count, $body, 0 1 2 3 4 5)
+    };
+    ($index:ident < $count:ident, $body:expr, $($value:literal)*) => {{$(
+        if $value < $count {
+            let $index = $value % $count;
+            $body;
+        }
+    )*}};
+}
+pub(crate) use unrolled;
+
+/// Has a vector computed by this point of the program. With only 16 registers, the compiler's own order of a long run
+/// of products spills their sums.
+#[inline(always)]
+pub(crate) fn pin<T: Real, S: Simd>(vector: T::Vector<S>) -> T::Vector<S> {
+    #[cfg(target_arch = "x86_64")]
+    if const { size_of::<T::Vector<S>>() == 32 } {
+        use std::arch::x86_64::__m256;
+        use std::mem::transmute_copy;
+
+        #[target_feature(enable = "avx")]
+        #[inline]
+        fn in_register(mut bits: __m256) -> __m256 {
+            // SAFETY: there is no instruction.
+            unsafe { std::arch::asm!("/* {} */", inout(ymm_reg) bits, options(nostack, preserves_flags)) };
+            bits
+        }
+        // SAFETY: vectors of this size are those of AVX2, and plain bits.
+        return unsafe { transmute_copy(&in_register(transmute_copy(&vector))) };
+    }
+    vector
+}
+
 /// Asks for a cache line to be brought into the L2 cache. Any address is allowed.
 #[inline(always)]
 pub fn prefetch<T>(address: *const T) {

@@ -6,7 +6,7 @@
 use fearless_simd::prelude::*;
 
 use crate::pool::{self, Disjoint};
-use crate::simd::{Real, dispatch, lanes, level, load, splat, store};
+use crate::simd::{Real, dispatch, lanes, level, load, prefetch_part, splat, store, unrolled};
 use crate::{Aligned, Result};
 
 /// The rows and the vectors of a tile.
@@ -55,6 +55,8 @@ fn solve<T: Real>(a: &[T], side: usize, triangle: Triangle, b: &mut [T]) -> Resu
             let own = |row: usize| unsafe { b.slice(place(row) * columns + first, len) };
             dispatch!(level(), simd => {
                 for (row, line) in strip.chunks_exact_mut(width).enumerate() {
+                    // The rows are too far apart for the CPU to foresee the next strip's.
+                    prefetch_part(own(row).as_ptr(), width, 1);
                     copy_line(simd, own(row), &mut line[..len]);
                 }
                 substitute(simd, a, side, triangle, &mut strip);
@@ -67,11 +69,16 @@ fn solve<T: Real>(a: &[T], side: usize, triangle: Triangle, b: &mut [T]) -> Resu
     })
 }
 
-/// A whole line has a known length, and so needs no call.
+/// A whole line goes through registers. As a copy of known length, it would be merged with the call below.
 #[inline(always)]
 fn copy_line<T: Real, S: Simd>(simd: S, from: &[T], to: &mut [T]) {
-    let width = VECTORS * lanes::<T, S>(simd);
-    if from.len() == width { to[..width].copy_from_slice(&from[..width]) } else { to.copy_from_slice(from) }
+    let lanes = lanes::<T, S>(simd);
+    if from.len() < VECTORS * lanes {
+        return to.copy_from_slice(from);
+    }
+    for at in (0..VECTORS).map(|v| v * lanes) {
+        T::Vector::<S>::from_slice(simd, &from[at..][..lanes]).store_slice(&mut to[at..][..lanes]);
+    }
 }
 
 #[inline(always)]
@@ -109,24 +116,23 @@ fn substitute<T: Real, S: Simd>(simd: S, a: &[T], side: usize, triangle: Triangl
                 line = line.add(VECTORS * lanes);
                 column = column.wrapping_add(direction);
             }
-            for row in 0..MR {
+            unrolled!(row < MR, {
                 if first + row == side {
-                    break;
+                    return;
                 }
-                for v in 0..VECTORS {
-                    let mut solved = load::<T, S>(simd, line.add(v * lanes)) - sums[row][v];
+                unrolled!(v < VECTORS, {
+                    let mut solved = load::<T, S>(simd, line.add((row * VECTORS + v) * lanes)) - sums[row][v];
+                    let column = column + direction * row as isize;
                     if triangle != Triangle::UnitLower {
                         solved /= splat(simd, *rows[row].wrapping_offset(column));
                     }
-                    store::<T, S>(solved, line.add(v * lanes));
+                    store::<T, S>(solved, line.add((row * VECTORS + v) * lanes));
                     for later in row + 1..MR {
                         let factor = splat(simd, *rows[later].wrapping_offset(column));
                         sums[later][v] = factor.mul_add(solved, sums[later][v]);
                     }
-                }
-                line = line.add(VECTORS * lanes);
-                column = column.wrapping_add(direction);
-            }
+                });
+            });
         }
     }
 }

@@ -5,13 +5,15 @@
 //! takes the next vector, so that its weights and most of its pixels are still in the L1 cache. A large image comes
 //! from main memory, so it is taken a line at a time, and each block fetches its share of the next line's pixels.
 
+use std::hint::select_unpredictable;
+
 use fearless_simd::prelude::*;
 use smallvec::SmallVec;
 
 use super::descriptor::Conv;
 use crate::epilogue::{Epilogue, apply_residual};
 use crate::pool::{self, GRAIN};
-use crate::simd::{MAX_LANES, Real, clamp, dispatch, lanes, level, load, prefetch_part, splat, store};
+use crate::simd::{MAX_LANES, Real, clamp, dispatch, lanes, level, load, pin, prefetch_part, splat, store};
 use crate::window::Axis;
 
 /// The lengths of block that have loops of their own.
@@ -147,9 +149,9 @@ impl<T: Real> Band<'_, T> {
         let start = (first * STRIDE).wrapping_sub(self.across.pad);
         let inside = self.across.pad.saturating_sub(first * STRIDE)..self.across.input.wrapping_sub(start);
         let is_inside = |column: usize| {
-            (column >= SIZE / 2 || column >= inside.start)
-                && (column < span - SIZE / 2 || (column < span && column < inside.end))
+            (column >= SIZE / 2 || column >= inside.start) & (column < span - SIZE / 2 || column < inside.end)
         };
+        let padding = [T::zero(); MAX_LANES];
         let x = self.x.as_ptr().wrapping_add(start.wrapping_mul(channels));
         let line_len = self.across.output * channels;
         assert!(y.len() == self.lines.len() * line_len && first + PIXELS <= self.across.output);
@@ -174,7 +176,7 @@ impl<T: Real> Band<'_, T> {
                 }
                 let mut sums = [zero; PIXELS];
                 // SAFETY: `forward` checked the lengths. Only columns within half a window of a block's ends can be
-                // outside the image, and those are tested.
+                // outside the image, and those are read from the padding.
                 unsafe {
                     for row in 0..line.rows {
                         let mut weights = [zero; SIZE];
@@ -188,8 +190,9 @@ impl<T: Real> Band<'_, T> {
                         // Written out, so that each column's taps and sums are known registers.
                         macro_rules! columns {
                         ($($column:literal)*) => {$(
-                            if is_inside($column) {
-                                let value = load(simd, from.wrapping_add(channels.wrapping_mul($column)));
+                            if $column < span {
+                                let pixel = from.wrapping_add(channels.wrapping_mul($column));
+                                let value = load(simd, select_unpredictable(is_inside($column), pixel, padding.as_ptr()));
                                 add_column::<T, S, SIZE, STRIDE, PIXELS>($column, value, &weights, &mut sums);
                             }
                         )*};
@@ -250,7 +253,7 @@ fn add_column<T: Real, S: Simd, const SIZE: usize, const STRIDE: usize, const PI
 ) {
     for (pixel, sum) in sums.iter_mut().enumerate() {
         if let Some(&weight) = weights.get(column.wrapping_sub(pixel * STRIDE)) {
-            *sum = value.mul_add(weight, *sum);
+            *sum = pin::<T, S>(value.mul_add(weight, *sum));
         }
     }
 }

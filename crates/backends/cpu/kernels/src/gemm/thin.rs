@@ -314,6 +314,7 @@ unsafe fn axpy_block<T: Real, S: Simd>(
             while at < columns.len() {
                 let place = [row, columns.start + at];
                 at += match (columns.len() - at).div_ceil(lanes) {
+                    8.. => axpy_tile::<T, S, 1, 8>(simd, &lhs, &rhs, place, steps.clone(), &mut out[at..]),
                     4.. => axpy_tile::<T, S, 1, 4>(simd, &lhs, &rhs, place, steps.clone(), &mut out[at..]),
                     2.. => axpy_tile::<T, S, 1, 2>(simd, &lhs, &rhs, place, steps.clone(), &mut out[at..]),
                     _ => axpy_tile::<T, S, 1, 1>(simd, &lhs, &rhs, place, steps.clone(), &mut out[at..]),

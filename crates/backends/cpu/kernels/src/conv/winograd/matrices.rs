@@ -2,7 +2,7 @@
 
 use fearless_simd::prelude::*;
 
-use crate::simd::{Real, splat};
+use crate::simd::{Real, splat, unrolled};
 
 /// Tiles of `M × M` outputs, computed at `A × A` points, where `A = M + 2`.
 pub struct Tiling<const M: usize, const A: usize>;
@@ -62,19 +62,6 @@ const fn transposed<const R: usize, const C: usize>(matrix: [[f64; C]; R]) -> [[
         at += 1;
     }
     result
-}
-
-/// Runs a statement for each index below a constant of at most six, unrolled, so that a constant matrix folds away.
-macro_rules! unrolled {
-    ($index:ident < $count:ident, $body:expr) => {
-        unrolled!($index < $count, $body, 0 1 2 3 4 5)
-    };
-    ($index:ident < $count:ident, $body:expr, $($value:literal)*) => {{$(
-        if $value < $count {
-            let $index = $value % $count;
-            $body;
-        }
-    )*}};
 }
 
 #[inline(always)]
