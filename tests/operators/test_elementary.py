@@ -43,7 +43,7 @@ def test_a_function_of_one_number(name):
 
 
 DOUBLE = {
-    **{name: getattr(np, name) for name in ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"]},
+    **{name: getattr(np, name) for name in ["exp", "tanh", *NAMES.split()]},
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "erf": np.vectorize(math.erf),
 }
@@ -53,15 +53,29 @@ DOUBLE = {
 def test_a_function_in_double_precision(name):
     rng = np.random.default_rng(0)
     every_exponent = rng.integers(0, 2**64, 20_000, "uint64").view("float64")
-    points = np.array([*EDGES, 5e-324, 1e-310, 708.3, 709.78, 709.79, 745.1, *np.arange(1, 3000, 7) * np.pi / 2])
+    points = np.array([*EDGES, 5e-324, 1e-310, 708.3, 709.78, 709.79, 710.4, 745.1, *np.arange(1, 3000, 7) * np.pi / 2])
     usual = rng.normal(size=40_000) * 10.0 ** rng.integers(-3, 7, 40_000)
-    x = np.concatenate([every_exponent[~np.isnan(every_exponent)], usual, points, -points])
+    near_one = 1 + rng.normal(size=5000) * 10.0 ** rng.integers(-16, 0, 5000)
+    x = np.concatenate([every_exponent[~np.isnan(every_exponent)], usual, near_one, -near_one, points, -points])
     if name == "sigmoid":
         # Its subnormal results become zero, as in MXNet.
         x = x[~((x > -750) & (x < -708))]
     with np.errstate(all="ignore"):
         exact = DOUBLE[name](x.astype(np.longdouble))
     assert_within(4, getattr(nd, name)(nd.array(x, dtype="float64")).asnumpy(), exact, x)
+
+
+@pytest.mark.parametrize(
+    ("name", "inverse", "wanted"),
+    [
+        ("log2", lambda n: 2.0**n, range(-1074, 1024)),
+        ("log10", lambda n: float(f"1e{n}"), range(-307, 309)),
+        ("cbrt", lambda n: float(n**3), range(-200_000, 200_000, 7)),
+    ],
+)
+def test_a_whole_logarithm_or_root_is_exact_in_double_precision(name, inverse, wanted):
+    found = getattr(nd, name)(nd.array([inverse(n) for n in wanted], dtype="float64"))
+    np.testing.assert_array_equal(found.asnumpy(), wanted)
 
 
 @pytest.mark.parametrize("name", ["power", "arctan2", "hypot", "fmod", "mod", "copysign"])

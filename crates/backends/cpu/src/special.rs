@@ -25,6 +25,8 @@ pub fn unary(op: Unary, x: f64) -> f64 {
         Cosh => x.cosh(),
         Tanh => x.tanh(),
         Asinh => libm::asinh(x),
+        // libm gives a number for some negative arguments.
+        Acosh if x < 1.0 => f64::NAN,
         Acosh => libm::acosh(x),
         Atanh => libm::atanh(x),
         Sigmoid => 1.0 / (1.0 + (-x).exp()),

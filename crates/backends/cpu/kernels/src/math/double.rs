@@ -1,7 +1,7 @@
-//! The common functions of `f64`, to within a few units in the last place. Those that give an `Option` leave rare
+//! The elementary functions of `f64`, to within a few units in the last place. Those that give an `Option` leave rare
 //! arguments to a slower way.
 
-use std::f64::consts::{FRAC_2_PI, FRAC_2_SQRT_PI, LOG2_E, SQRT_2};
+use std::f64::consts::{FRAC_2_PI, FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LOG2_E, LOG10_E, PI, SQRT_2};
 
 use super::{at_least, at_most, log_or_special, mul_add, polynomial};
 use crate::simd::Simd;
@@ -25,6 +25,18 @@ const fn inverse_factorials<const N: usize>(first: usize, step: usize, sign: f64
             factorial *= sign;
         }
         n += 1;
+    }
+    terms
+}
+
+/// `scale · sign^i / (3 + 2·i)` for each `i`.
+const fn inverse_odd_numbers<const N: usize>(mut scale: f64, sign: f64) -> [f64; N] {
+    let mut terms = [0.0; N];
+    let mut at = 0;
+    while at < N {
+        terms[at] = scale / (2 * at + 3) as f64;
+        scale *= sign;
+        at += 1;
     }
     terms
 }
@@ -80,26 +92,54 @@ pub(super) fn split_exponent(x: f64) -> (f64, f64) {
 /// `ln((1 + f)·2^n)`. With `s = f / (2 + f)`, `ln(1 + f)` is `2·atanh(s)`, whose first term is `f - s·f`.
 #[inline(always)]
 fn ln_of_parts<S: Simd>(simd: S, f: f64, n: f64) -> f64 {
-    const SERIES: [f64; 10] = {
-        let mut terms = [0.0; 10];
-        let mut at = 0;
-        while at < terms.len() {
-            terms[at] = 2.0 / (2 * at + 3) as f64;
-            at += 1;
-        }
-        terms
-    };
+    const SERIES: [f64; 10] = inverse_odd_numbers(2.0, 1.0);
     let s = f / (2.0 + f);
     let tail = mul_add::<S, _>(s, mul_add::<S, _>(s * s, polynomial(simd, s * s, SERIES), -f), n * LN_2_LOW);
     mul_add::<S, _>(n, LN_2_HIGH, f + tail)
 }
 
+/// Writes any positive `x` as `(1 + f)·2^n`.
+#[inline(always)]
+fn log_parts(x: f64) -> (f64, f64) {
+    let subnormal = x < f64::MIN_POSITIVE;
+    let (m, n) = split_exponent(if subnormal { x * (1_u64 << 54) as f64 } else { x });
+    (m - 1.0, n - if subnormal { 54.0 } else { 0.0 })
+}
+
 /// The natural logarithm.
 #[inline(always)]
 pub fn ln<S: Simd>(simd: S, x: f64) -> f64 {
-    let subnormal = x < f64::MIN_POSITIVE;
-    let (m, n) = split_exponent(if subnormal { x * (1_u64 << 54) as f64 } else { x });
-    log_or_special(x, ln_of_parts(simd, m - 1.0, n - if subnormal { 54.0 } else { 0.0 }))
+    let (f, n) = log_parts(x);
+    log_or_special(x, ln_of_parts(simd, f, n))
+}
+
+/// The logarithm to base 2, which is exact for its powers.
+#[inline(always)]
+pub fn log2<S: Simd>(simd: S, x: f64) -> f64 {
+    let (f, n) = log_parts(x);
+    log_or_special(x, mul_add::<S, _>(ln_of_parts(simd, f, 0.0), LOG2_E, n))
+}
+
+/// The logarithm to base 10, which is exact for its powers.
+#[inline(always)]
+pub fn log10<S: Simd>(simd: S, x: f64) -> f64 {
+    // The logarithm of 2, split like the natural one.
+    const HIGH: f64 = 0.301_029_995_665_885_5;
+    const LOW: f64 = -1.904_312_846_716_427_4e-12;
+    let (f, n) = log_parts(x);
+    log_or_special(x, mul_add::<S, _>(n, HIGH, mul_add::<S, _>(ln_of_parts(simd, f, 0.0), LOG10_E, n * LOW)))
+}
+
+/// The cube root, which is exact for the cubes of whole numbers.
+#[inline(always)]
+pub fn cbrt<S: Simd>(simd: S, x: f64) -> f64 {
+    let size = x.abs();
+    // A guess of 26 bits has an exact square, and one step of Halley's method triples its digits.
+    let guess = exp(simd, ln(simd, size) * (1.0 / 3.0));
+    let guess = f64::from_bits(guess.to_bits().wrapping_add(1 << 26) >> 27 << 27);
+    let quotient = size / (guess * guess);
+    let root = mul_add::<S, _>(guess, (quotient - guess) / (2.0 * guess + quotient), guess);
+    if (size > 0.0) & (size < f64::INFINITY) { root.copysign(x) } else { x }
 }
 
 /// `ln(1 + x)`, which keeps its digits near zero.
@@ -123,6 +163,46 @@ pub fn sigmoid<S: Simd>(simd: S, x: f64) -> f64 {
 pub fn tanh<S: Simd>(simd: S, x: f64) -> f64 {
     let exp_minus_one = expm1(simd, 2.0 * at_most(x.abs(), 20.0));
     (exp_minus_one / (exp_minus_one + 2.0)).copysign(x)
+}
+
+/// Beyond this, the exponential overflows before the hyperbolic functions do.
+const MAX_EXPONENT: f64 = 709.0;
+
+/// The hyperbolic sine, unless it is near overflow.
+#[inline(always)]
+pub fn sinh<S: Simd>(simd: S, x: f64) -> Option<f64> {
+    let exp_minus_one = expm1(simd, x.abs());
+    (x.abs() < MAX_EXPONENT).then_some((0.5 * (exp_minus_one + exp_minus_one / (exp_minus_one + 1.0))).copysign(x))
+}
+
+/// The hyperbolic cosine, unless it is near overflow.
+#[inline(always)]
+pub fn cosh<S: Simd>(simd: S, x: f64) -> Option<f64> {
+    let growing = exp(simd, x.abs());
+    (x.abs() < MAX_EXPONENT).then_some(0.5 * (growing + 1.0 / growing))
+}
+
+/// Below this, a number has a finite square.
+const MAX_ROOT: f64 = 1e150;
+
+/// The inverse of [`sinh`], of a number that is not huge.
+#[inline(always)]
+pub fn asinh<S: Simd>(simd: S, x: f64) -> Option<f64> {
+    let excess = x.abs() + x * x / (1.0 + mul_add::<S, _>(x, x, 1.0).sqrt());
+    (x.abs() < MAX_ROOT).then_some(ln_1p(simd, excess).copysign(x))
+}
+
+/// The inverse of [`cosh`], of a number that is not huge.
+#[inline(always)]
+pub fn acosh<S: Simd>(simd: S, x: f64) -> Option<f64> {
+    let excess = (x - 1.0) + ((x - 1.0) * (x + 1.0)).sqrt();
+    (1.0..MAX_ROOT).contains(&x).then_some(ln_1p(simd, excess))
+}
+
+/// The inverse of [`tanh`].
+#[inline(always)]
+pub fn atanh<S: Simd>(simd: S, x: f64) -> f64 {
+    (0.5 * ln_1p(simd, 2.0 * (x.abs() / (1.0 - x.abs())))).copysign(x)
 }
 
 /// The error function.
@@ -167,9 +247,9 @@ pub fn erf<S: Simd>(simd: S, x: f64) -> f64 {
     (if size < 1.0 { centre } else { tail }).copysign(x)
 }
 
-/// The sine of `x` and some quarter turns, unless the angle is huge, or so near a zero that it needs more digits of π.
+/// The sine and the cosine of `x` less a whole number of quarter turns, which is in the low bits of the last result.
 #[inline(always)]
-fn sin_after_turns<S: Simd>(simd: S, x: f64, more_turns: u64) -> Option<f64> {
+fn reduced_sin_cos<S: Simd>(simd: S, x: f64) -> (f64, f64, u64) {
     // π/2 in three parts. The products of the first two with the number of turns are exact.
     const PARTS: [f64; 3] = [1.570_796_326_734_125_6, 6.077_100_506_303_966e-11, 2.022_266_248_795_950_6e-21];
     let shifted = mul_add::<S, _>(x, FRAC_2_PI, ROUNDER);
@@ -179,9 +259,21 @@ fn sin_after_turns<S: Simd>(simd: S, x: f64, more_turns: u64) -> Option<f64> {
     }
     let sin = mul_add::<S, _>(-r * r * r, polynomial(simd, r * r, const { inverse_factorials::<8>(3, 2, -1.0) }), r);
     let cos = mul_add::<S, _>(-r * r, polynomial(simd, r * r, const { inverse_factorials::<8>(2, 2, -1.0) }), 1.0);
-    let turns = shifted.to_bits().wrapping_add(more_turns);
+    (sin, cos, shifted.to_bits())
+}
+
+/// An angle needs more digits of π if it is huge, or so near a zero that `value` is tiny.
+#[inline(always)]
+fn is_well_reduced(x: f64, value: f64) -> bool {
+    (x.abs() < 1e6) & (value.abs() > 1e-12)
+}
+
+#[inline(always)]
+fn sin_after_turns<S: Simd>(simd: S, x: f64, more_turns: u64) -> Option<f64> {
+    let (sin, cos, turns) = reduced_sin_cos(simd, x);
+    let turns = turns.wrapping_add(more_turns);
     let value = if turns & 1 == 0 { sin } else { cos };
-    ((x.abs() < 1e6) & (value.abs() > 1e-12)).then_some(f64::from_bits(value.to_bits() ^ ((turns & 2) << 62)))
+    is_well_reduced(x, value).then_some(f64::from_bits(value.to_bits() ^ ((turns & 2) << 62)))
 }
 
 /// The sine of most angles.
@@ -194,4 +286,53 @@ pub fn sin<S: Simd>(simd: S, x: f64) -> Option<f64> {
 #[inline(always)]
 pub fn cos<S: Simd>(simd: S, x: f64) -> Option<f64> {
     sin_after_turns(simd, x, 1)
+}
+
+/// The tangent of most angles.
+#[inline(always)]
+pub fn tan<S: Simd>(simd: S, x: f64) -> Option<f64> {
+    let (sin, cos, turns) = reduced_sin_cos(simd, x);
+    let (above, below) = if turns & 1 == 0 { (sin, cos) } else { (-cos, sin) };
+    is_well_reduced(x, sin).then_some(above / below)
+}
+
+/// The angle of the point `(x, y)`, from `N` terms of the series after its first. The longer coordinate must be within
+/// the range of `f32`, or the other must be one.
+#[inline(always)]
+pub(super) fn angle<S: Simd, const N: usize>(simd: S, y: f64, x: f64) -> f64 {
+    let series = const { inverse_odd_numbers::<N>(-1.0, -1.0) };
+    // The bounds give two infinities, and two zeros, a ratio.
+    let rise = at_most(y.abs(), 1e200);
+    let run = at_least(at_most(x.abs(), 1e200), 1e-100);
+    let is_steep = rise > run;
+    let (short, long) = if is_steep { (run, rise) } else { (rise, run) };
+    // The series starts from the nearer of the axis and the diagonal.
+    let is_near_diagonal = short > (SQRT_2 - 1.0) * long;
+    let (above, below, start) =
+        if is_near_diagonal { (short - long, short + long, FRAC_PI_4) } else { (short, long, 0.0) };
+    let t = above / below;
+    let angle = start + mul_add::<S, _>(t * t * t, polynomial(simd, t * t, series), t);
+    let angle = if is_steep { FRAC_PI_2 - angle } else { angle };
+    (if x.is_sign_negative() { PI - angle } else { angle }).copysign(y)
+}
+
+/// How many terms [`angle`] needs for every digit.
+const ANGLE_TERMS: usize = 20;
+
+/// The inverse of [`tan`].
+#[inline(always)]
+pub fn atan<S: Simd>(simd: S, x: f64) -> f64 {
+    angle::<S, ANGLE_TERMS>(simd, x, 1.0)
+}
+
+/// The inverse of [`sin`].
+#[inline(always)]
+pub fn asin<S: Simd>(simd: S, x: f64) -> f64 {
+    angle::<S, ANGLE_TERMS>(simd, x, ((1.0 - x) * (1.0 + x)).sqrt())
+}
+
+/// The inverse of [`cos`].
+#[inline(always)]
+pub fn acos<S: Simd>(simd: S, x: f64) -> f64 {
+    angle::<S, ANGLE_TERMS>(simd, ((1.0 - x) * (1.0 + x)).sqrt(), x)
 }

@@ -3,9 +3,9 @@
 //! So they need no tricks against cancellation, overflow or subnormal numbers, and a result that `f32` holds, such as a
 //! whole power or root, is exact. Those that give an `Option` leave rare arguments to a slower way.
 
-use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, FRAC_PI_4, LN_2, LOG2_E, LOG10_E, PI, SQRT_2};
+use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, LN_2, LOG2_E, LOG10_E};
 
-use super::double::{ROUNDER, split_exponent};
+use super::double::{self, ROUNDER, split_exponent};
 use super::{at_least, at_most, mul_add, polynomial};
 use crate::simd::Simd;
 
@@ -156,28 +156,7 @@ pub fn tan<S: Simd>(simd: S, x: f32) -> Option<f32> {
 
 #[inline(always)]
 fn angle<S: Simd>(simd: S, y: f64, x: f64) -> f32 {
-    const SERIES: [f64; 12] = {
-        let mut terms = [0.0; 12];
-        let mut at = 0;
-        while at < terms.len() {
-            terms[at] = [1.0, -1.0][at % 2] / (2 * at + 1) as f64;
-            at += 1;
-        }
-        terms
-    };
-    // The bounds give two infinities, and two zeros, a ratio.
-    let rise = at_most(y.abs(), 1e200);
-    let run = at_least(at_most(x.abs(), 1e200), 1e-100);
-    let is_steep = rise > run;
-    let (short, long) = if is_steep { (run, rise) } else { (rise, run) };
-    // The series starts from the nearer of the axis and the diagonal.
-    let is_near_diagonal = short > (SQRT_2 - 1.0) * long;
-    let (above, below, start) =
-        if is_near_diagonal { (short - long, short + long, FRAC_PI_4) } else { (short, long, 0.0) };
-    let t = above / below;
-    let angle = mul_add::<S, _>(t, polynomial(simd, t * t, SERIES), start);
-    let angle = if is_steep { FRAC_PI_2 - angle } else { angle };
-    (if x.is_sign_negative() { PI - angle } else { angle }).copysign(y) as f32
+    double::angle::<S, 10>(simd, y, x) as f32
 }
 
 /// The angle of the point `(x, y)`.
