@@ -23,17 +23,20 @@ impl Tensor {
 }
 
 pub fn decompose(images: &Tensor, method: Resampling, size: [usize; 2]) -> Result<Tensor> {
-    let mut x = images.move_axis(1, 3)?.contiguous()?;
-    for (axis, len) in [(2, size[1]), (1, size[0])] {
-        if x.shape()[axis] != len {
-            x = match method {
-                Resampling::Area => averaged(&x, axis, len)?,
-                Resampling::Bilinear => interpolated(&x, axis, len, false)?,
-                Resampling::BilinearAlignCorners => interpolated(&x, axis, len, true)?,
-            };
-        }
-    }
-    x.move_axis(3, 1)
+    let resampled = |x: Tensor, axis: usize, len: usize| match method {
+        _ if x.shape()[axis] == len => Ok(x),
+        Resampling::Area => averaged(&x, axis, len),
+        Resampling::Bilinear => interpolated(&x, axis, len, false),
+        Resampling::BilinearAlignCorners => interpolated(&x, axis, len, true),
+    };
+    // Whole rows are cheap to gather, so columns are resampled, and planes transposed, when there are the fewest rows.
+    let fewest = size[0].min(images.shape()[2]);
+    let x = if images.layout().is_row_major() {
+        resampled(images.clone(), 2, fewest)?.move_axis(1, 3)?.contiguous()?
+    } else {
+        resampled(images.move_axis(1, 3)?.contiguous()?, 1, fewest)?
+    };
+    resampled(resampled(x, 2, size[1])?, 1, size[0])?.move_axis(3, 1)
 }
 
 fn averaged(x: &Tensor, axis: usize, count: usize) -> Result<Tensor> {

@@ -224,6 +224,9 @@ impl Resampling {
                 }
                 match (*count, channels) {
                     // Constants let the compiler unroll the commonest cases.
+                    (1, 1) => self.narrow::<T>(&mixed, 1, 1, &mut narrowed),
+                    (2, 1) => self.narrow::<T>(&mixed, 2, 1, &mut narrowed),
+                    (1, 3) => self.narrow::<T>(&mixed, 1, 3, &mut narrowed),
                     (2, 3) => self.narrow::<T>(&mixed, 2, 3, &mut narrowed),
                     (4, 3) => self.narrow::<T>(&mixed, 4, 3, &mut narrowed),
                     _ => self.narrow::<T>(&mixed, *count, channels, &mut narrowed),

@@ -90,7 +90,7 @@ fn progression(dtype: DType, len: usize, start: f64, step: f64, repeat: usize) -
     let counts = Tensor::iota(len)?;
     let repeat = repeat as i64;
     if dtype.is_float() {
-        return map_to(DType::F64, [&counts], |[i]| (i / repeat).floor() * step + start)?.cast(dtype);
+        return map_to(dtype, [&counts], |[i]| (i / repeat).floor() * step + start);
     }
     map_to(dtype, [&counts], |[i]| i / repeat * step as i64 + start as i64)
 }
@@ -159,11 +159,13 @@ impl Operator for ArangeLike {
     }
 }
 
-/// `count` evenly spaced `F64` numbers from `start` to `stop`, which is the last of them only if `endpoint`.
-pub(crate) fn evenly_spaced(start: f64, stop: f64, count: usize, endpoint: bool) -> Result<Tensor> {
+/// `count` evenly spaced numbers from `start` to `stop`, which is the last of them only if `endpoint`.
+pub(crate) fn evenly_spaced(dtype: DType, start: f64, stop: f64, count: usize, endpoint: bool) -> Result<Tensor> {
     let steps = count.saturating_sub(endpoint.into()).max(1) as f64;
     let step = (stop - start) / steps;
-    map_to(DType::F64, [&Tensor::iota(count)?], |[i]| i.eq(steps).select(stop, i * step + start))
+    // Floats that are made from the counts are computed in `F64`, and rounded once.
+    let real = if dtype.is_float() { dtype } else { DType::F64 };
+    map_to(real, [&Tensor::iota(count)?], |[i]| i.eq(steps).select(stop, i * step + start))?.cast(dtype)
 }
 
 /// A given count of evenly spaced numbers.
@@ -188,7 +190,7 @@ struct Linspace {
 
 impl Operator for Linspace {
     fn lower(&self, _: &Args) -> Result<Outputs> {
-        Ok(evenly_spaced(self.start, self.stop, self.num, self.endpoint)?.cast(self.dtype)?.into())
+        Ok(evenly_spaced(self.dtype, self.start, self.stop, self.num, self.endpoint)?.into())
     }
 }
 

@@ -78,7 +78,7 @@ impl Operator for Histogram {
             (None, _) => args[1].detach(),
             (Some(count @ 1..), Some(&[low, high])) if low <= high && (high - low).is_finite() => {
                 let margin = if low == high { 0.5 } else { 0.0 };
-                evenly_spaced(low - margin, high + margin, count.saturating_add(1), true)?
+                evenly_spaced(DType::F64, low - margin, high + margin, count.saturating_add(1), true)?
             }
             _ => bail!("bin_cnt needs to be positive, and to come with a finite range of (lowest, highest)"),
         };
