@@ -109,6 +109,27 @@ def test_adaptive_pooling_in_any_layout(rng, order, size, compiled):
 
 
 @pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("aligned", [True, False])
+@pytest.mark.parametrize("channels", [0, 1, 3, 9])
+@pytest.mark.parametrize("size", [(4, 5), (23, 2), (10, 31), (150, 140)])
+def test_bilinear_interpolation_in_any_layout(rng, order, aligned, channels, size):
+    def shares(old, new):
+        points = np.linspace(0, old - 1, new) if aligned else (np.arange(new) + 0.5) * old / new - 0.5
+        return np.array([np.interp(points, range(old), pixel) for pixel in np.eye(old)]).T
+
+    x, grad = rng.normal(size=(2, channels, 10, 9)), rng.normal(size=(2, channels, *size))
+    down, across = shares(10, size[0]), shares(9, size[1])
+    with mx.np_shape():
+        stored = stored_as(x, order)
+        stored.attach_grad()
+        with autograd.record():
+            y = nd.contrib.BilinearResize2D(stored, height=size[0], width=size[1], align_corners=aligned)
+        y.backward(nd.array(grad, dtype="float64"))
+    assert_allclose(y.asnumpy(), down @ x @ across.T, atol=1e-12)
+    assert_allclose(stored.grad.asnumpy(), down.T @ grad @ across, atol=1e-11)
+
+
+@pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize(("size", "beta"), [(5, 0.75), (7, 0.6), (31, 0.75)])
 def test_local_response_in_any_layout(rng, order, size, beta):
     x = rng.normal(size=(2, 12, 3, 4))

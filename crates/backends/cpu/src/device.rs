@@ -8,10 +8,11 @@ use remx_kernels::{simd, softmax, spmm};
 use remx_runtime::{Buffer, Device, DeviceId, Executable, Operand, Output};
 
 use crate::integer::{self, is_byte};
+use crate::resize::{area, bilinear};
 use crate::widen::{with_real_weights, with_reals};
 use crate::{
-    area, attention, chains, cross_entropy, folding, gemm, image, indexing, map, movement, normalize, optimizer,
-    random, reduce, scan, sort,
+    attention, chains, cross_entropy, folding, gemm, image, indexing, map, movement, normalize, optimizer, random,
+    reduce, resize, scan, sort,
 };
 
 /// The host. Its kernels run on the calling thread and the pool, and are done when they return.
@@ -35,9 +36,9 @@ unsafe impl Device for Cpu {
                 Composite::Normalize { axes, .. } => normalize::supports(axes, &node.inputs),
                 Composite::Attention(_) | Composite::SoftmaxCrossEntropy { .. } => true,
                 Composite::SpMM | Composite::OptimizerStep(_) => true,
-                &Composite::Resize { method: Resampling::Area, size } => area::supports(&node.inputs[0].layout, size),
-                // Their decompositions fuse into as few passes as a kernel would make.
-                Composite::RnnCell(_) | Composite::Resize { .. } => false,
+                &Composite::Resize { method, size } => resize::supports(method, &node.inputs[0].layout, size),
+                // Its decomposition fuses into as few passes as a kernel would make.
+                Composite::RnnCell(_) => false,
             },
             Operation::Gradient(gradient) => match &gradient.of {
                 Composite::Attention(_) => attention::supports_gradient(node),
@@ -45,7 +46,9 @@ unsafe impl Device for Cpu {
                     gradient.given[..] == [0] && normalize::supports(axes, &node.inputs)
                 }
                 Composite::SoftmaxCrossEntropy { .. } => true,
-                &Composite::Resize { method: Resampling::Area, size } => area::supports(&node.outputs[0].layout, size),
+                &Composite::Resize { method: method @ Resampling::Area, size } => {
+                    resize::supports(method, &node.outputs[0].layout, size)
+                }
                 _ => false,
             },
         };
@@ -165,7 +168,10 @@ fn launch_composite(composite: &Composite, inputs: &[Operand], outputs: &mut [Ou
         Composite::Resize { method: Resampling::Area, .. } => {
             with_real!(real, T => area::forward::<T>(&inputs[0], &mut outputs[0]))?
         }
-        Composite::RnnCell(_) | Composite::Resize { .. } => return Ok(false),
+        &Composite::Resize { method, .. } => {
+            with_real!(real, T => bilinear::forward::<T>(method, &inputs[0], &mut outputs[0]))?
+        }
+        Composite::RnnCell(_) => return Ok(false),
     }
     Ok(true)
 }

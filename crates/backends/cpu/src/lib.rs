@@ -3,7 +3,6 @@
 #[macro_use]
 mod dtypes;
 
-mod area;
 mod attention;
 #[cfg(target_arch = "x86_64")]
 mod bf16;
@@ -28,6 +27,7 @@ mod prefetch;
 mod random;
 mod rectifier;
 mod reduce;
+mod resize;
 mod scan;
 mod sort;
 mod space;

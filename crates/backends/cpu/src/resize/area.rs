@@ -5,41 +5,13 @@
 
 use std::ops::Range;
 
-use remx_ir::{Element, Layout, Result};
+use remx_ir::{Element, Result};
 use remx_kernels::pool::{self, Disjoint, GRAIN};
 use remx_kernels::simd::Real;
 use remx_kernels::{Aligned, vectorized};
 use remx_runtime::{Operand, Output};
 
-/// A single window is a plain reduction, which fuses with its neighbours.
-pub fn supports(images: &Layout, size: [usize; 2]) -> bool {
-    let is_channels_last = Layout::channels_last(&images.shape).is_ok_and(|layout| layout.matches(images));
-    size != [1, 1] && (images.is_row_major() || is_channels_last)
-}
-
-/// Images as planes of height × width × `depth` elements, where a plane has one channel or all of them.
-struct Planes {
-    count: usize,
-    height: usize,
-    width: usize,
-    depth: usize,
-    channels: usize,
-}
-
-impl Planes {
-    fn of(images: &Layout) -> Self {
-        let [batch, channels, height, width] = std::array::from_fn(|axis| images.shape[axis]);
-        let depth = if images.is_row_major() { 1 } else { channels };
-        Self { count: batch * channels / depth, height, width, depth, channels }
-    }
-
-    /// The offset of the first window of a row of a plane, among resized images that are laid out like this.
-    fn offset(&self, resized: &Layout, plane: usize, row: usize) -> isize {
-        let first = plane * self.depth;
-        let place = [first / self.channels, first % self.channels, row];
-        place.iter().zip(&resized.strides).map(|(&at, stride)| at as isize * stride).sum()
-    }
-}
+use super::Planes;
 
 /// The `index`th of `count` windows along an axis.
 fn window(len: usize, count: usize, index: usize) -> Range<usize> {
