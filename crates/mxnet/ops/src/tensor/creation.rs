@@ -163,7 +163,7 @@ impl Operator for ArangeLike {
 pub(crate) fn evenly_spaced(dtype: DType, start: f64, stop: f64, count: usize, endpoint: bool) -> Result<Tensor> {
     let steps = count.saturating_sub(endpoint.into()).max(1) as f64;
     let step = (stop - start) / steps;
-    // Floats that are made from the counts are computed in `F64`, and rounded once.
+    // Floats that are made from the counts are computed in `F64`, whatever type they are stored in.
     let real = if dtype.is_float() { dtype } else { DType::F64 };
     map_to(real, [&Tensor::iota(count)?], |[i]| i.eq(steps).select(stop, i * step + start))?.cast(dtype)
 }
